@@ -1,0 +1,31 @@
+"""What the workbench raises."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+
+
+class BadInput(ValueError):
+    """The request cannot be right as given. The message names the cause."""
+
+
+class Unsupported(BadInput):
+    """The request makes sense, but this op or backend cannot serve it."""
+
+
+class DeviceError(RuntimeError):
+    """There is no WebGPU adapter, or the device failed."""
+
+
+class ReferenceFault(RuntimeError):
+    """A reference could not be settled or failed its audit, so no figure is reported."""
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[str] | Mapping[str, str]) -> BadInput:
+    """The error for a wrong name. `valid` lists the names, or maps each spelling to its name."""
+    spellings = valid if isinstance(valid, Mapping) else {each: each for each in valid}
+    names = list(dict.fromkeys(spellings.values()))
+    close = difflib.get_close_matches(str(name).lower(), list(spellings), n=4, cutoff=0.6)
+    if nearest := list(dict.fromkeys(spellings[each] for each in close)):
+        return BadInput(f"Unknown {kind} {name!r}; did you mean {' or '.join(nearest)}?")
+    choices = f"choose from {', '.join(names)}" if names else "there are none"
+    return BadInput(f"Unknown {kind} {name!r}; {choices}.")

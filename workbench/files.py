@@ -1,0 +1,38 @@
+"""Writing a file so that a crash or a full disk leaves the old one whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from workbench.exceptions import BadInput
+
+
+def check_writable(path: str | os.PathLike[str]) -> Path:
+    """The file that writing to `path` would replace, links followed."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise BadInput(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if target.exists() and not target.is_file():
+        raise BadInput(f"Cannot write {path}: it is not a regular file.")
+    return target
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` only once the block has ended without error."""
+    target = check_writable(path)
+    draft = target.with_name(f".workbench-{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,39 @@
+"""Number formats, and moving values into them."""
+
+from workbench.formats.catalogue import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    FORMATS,
+    INTEGERS,
+    common_format,
+    find_format,
+)
+from workbench.formats.ranks import from_ranks, to_ranks
+from workbench.formats.records import Array, FloatFormat, Format, IntegerFormat
+from workbench.formats.rounding import VANISHING, Rounded, round_ratio
+from workbench.formats.storing import LARGEST_SAFE_INTEGER, as_array, store
+
+__all__ = [
+    "FLOAT16",
+    "FLOAT32",
+    "FLOAT64",
+    "FLOATS",
+    "FORMATS",
+    "INTEGERS",
+    "LARGEST_SAFE_INTEGER",
+    "VANISHING",
+    "Array",
+    "FloatFormat",
+    "Format",
+    "IntegerFormat",
+    "Rounded",
+    "as_array",
+    "common_format",
+    "find_format",
+    "from_ranks",
+    "round_ratio",
+    "store",
+    "to_ranks",
+]

@@ -1,0 +1,62 @@
+"""Every format, by name."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from workbench.exceptions import BadInput, unknown_name
+from workbench.formats.records import FloatFormat, Format, IntegerFormat
+
+FLOAT64 = FloatFormat.of(np.float64, "f64", "fp64", "double")
+FLOAT32 = FloatFormat.of(np.float32, "f32", "fp32", "single")
+FLOAT16 = FloatFormat.of(np.float16, "f16", "fp16", "half")
+
+FLOATS = (
+    FLOAT64,
+    FLOAT32,
+    FLOAT16,
+    FloatFormat.of(ml_dtypes.bfloat16, "bf16"),
+    FloatFormat.of(ml_dtypes.float8_e3m4, "e3m4"),
+    FloatFormat.of(ml_dtypes.float8_e4m3, "e4m3"),
+    FloatFormat.of(ml_dtypes.float8_e4m3fn, "e4m3fn"),
+    FloatFormat.of(ml_dtypes.float8_e4m3fnuz, "e4m3fnuz"),
+    FloatFormat.of(ml_dtypes.float8_e4m3b11fnuz, "e4m3b11fnuz"),
+    FloatFormat.of(ml_dtypes.float8_e5m2, "e5m2"),
+    FloatFormat.of(ml_dtypes.float8_e5m2fnuz, "e5m2fnuz"),
+)
+INTEGERS = tuple(
+    IntegerFormat.of(f"{kind}{bits}", f"{kind[0]}{bits}")
+    for kind in ("int", "uint")
+    for bits in (8, 16, 32, 64)
+)
+_ALL: tuple[Format, ...] = (*FLOATS, *INTEGERS)
+FORMATS = {each.name: each for each in _ALL}
+_SPELLINGS = {
+    spelling: each.name for each in FORMATS.values() for spelling in (each.name, *each.aliases)
+}
+
+
+def find_format(name: Any) -> Format:
+    """The format that a name, an alias or a NumPy dtype stands for."""
+    if isinstance(name, Format):
+        return name
+    if isinstance(name, np.dtype | type):
+        name = np.dtype(name).name
+    spelling = str(name).strip().lower()
+    if spelling not in _SPELLINGS:
+        raise unknown_name("format", name, _SPELLINGS)
+    return FORMATS[_SPELLINGS[spelling]]
+
+
+def common_format(formats: Iterable[Format]) -> Format:
+    """The narrowest format that holds all the floats given or, with none, all the integers."""
+    given = list(dict.fromkeys(formats))
+    if floats := [each for each in given if isinstance(each, FloatFormat)]:
+        by_width = sorted((*floats, *FLOATS), key=lambda each: each.bits)
+        return next(wide for wide in by_width if all(map(wide.holds, floats)))
+    common = np.result_type(*(each.dtype for each in given))
+    if common.kind == "f":
+        raise BadInput(f"No integer format holds both {' and '.join(map(str, given))}.")
+    return FORMATS[common.name]

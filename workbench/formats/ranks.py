@@ -1,0 +1,29 @@
+"""A format's bit patterns, numbered from 0 in the order of their values.
+
+For floats the order is: negative NaNs, -inf, ..., -0, +0, ..., +inf, positive NaNs. A format
+without -0 has its one NaN first.
+"""
+
+import numpy as np
+
+from workbench.formats.records import Array, Format, IntegerFormat
+
+
+def to_ranks(values: Array, source: Format) -> Array:
+    """The uint64 ranks of an array of `source`'s dtype."""
+    bits = values.view(source.unsigned)
+    sign = source.unsigned.type(1 << source.bits - 1)
+    if isinstance(source, IntegerFormat):
+        return (bits ^ sign if source.signed else bits).astype(np.uint64)
+    negative = ~bits if source.has_negative_zero else np.negative(bits) & ~sign
+    return np.where(bits >= sign, negative, bits | sign).astype(np.uint64)
+
+
+def from_ranks(ranks: Array, target: Format) -> Array:
+    """The values at these ranks, as an array of `target`'s dtype."""
+    ranks = ranks.astype(target.unsigned)
+    sign = target.unsigned.type(1 << target.bits - 1)
+    if isinstance(target, IntegerFormat):
+        return (ranks ^ sign if target.signed else ranks).view(target.dtype)
+    negative = ~ranks if target.has_negative_zero else np.negative(ranks) | sign
+    return np.where(ranks >= sign, ranks ^ sign, negative).view(target.dtype)

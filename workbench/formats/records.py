@@ -1,0 +1,132 @@
+"""Number formats as data."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class _Format:
+    name: str
+    dtype: np.dtype[Any] = field(repr=False, compare=False)
+    aliases: tuple[str, ...] = field(repr=False, compare=False)
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.dtype.itemsize
+
+    @property
+    def unsigned(self) -> np.dtype[Any]:
+        """The dtype of this format's bit patterns."""
+        return np.dtype(f"u{self.dtype.itemsize}")
+
+    @property
+    def wide_dtype(self) -> np.dtype[Any]:
+        """What tables hold it in, exactly: float64, or int64 so that differences do not wrap."""
+        if self.dtype.kind not in "iu":
+            return np.dtype(np.float64)
+        return self.dtype if self.bits == 64 else np.dtype(np.int64)
+
+    def widen(self, values: Array) -> Array:
+        with np.errstate(invalid="ignore"):  # a signalling NaN is quieted
+            return values.astype(self.wide_dtype, copy=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class FloatFormat(_Format):
+    precision: int  # significand bits, the hidden one included
+    emin: int
+    emax: int
+    largest: float
+    has_infinity: bool
+    has_negative_zero: bool
+
+    @classmethod
+    def of(cls, scalar_type: DTypeLike, *aliases: str) -> Self:
+        dtype = np.dtype(scalar_type)
+        info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+        infinity, negative_zero = np.array([np.inf, -0.0]).astype(dtype).astype(np.float64)
+        return cls(
+            dtype.name,
+            dtype,
+            aliases,
+            precision=info.nmant + 1,
+            emin=info.minexp,
+            emax=info.maxexp - 1,
+            largest=float(info.max),
+            has_infinity=bool(np.isinf(infinity)),
+            has_negative_zero=bool(np.signbit(negative_zero)),
+        )
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0**self.emin
+
+    @property
+    def smallest_subnormal(self) -> float:
+        return 2.0 ** (self.emin - self.precision + 1)
+
+    @property
+    def overflow(self) -> float:
+        """What a value too large for the format becomes."""
+        return np.inf if self.has_infinity else np.nan
+
+    def is_subnormal(self, values: Array) -> Array:
+        size = np.abs(self.widen(values))
+        return (size < self.smallest_normal) & (size > 0)
+
+    def flush(self, values: Array) -> Array:
+        """Replace subnormals by zeros of their sign."""
+        wide = self.widen(values)
+        zeros = np.copysign(0.0, wide) if self.has_negative_zero else np.zeros_like(wide)
+        return np.where(self.is_subnormal(wide), zeros.astype(values.dtype), values)
+
+    def holds(self, other: "FloatFormat") -> bool:
+        """Whether every value of `other` is a value of this format."""
+        return (
+            self.precision >= other.precision
+            and self.largest >= other.largest
+            and self.smallest_subnormal <= other.smallest_subnormal
+            and self.has_infinity >= other.has_infinity
+            and self.has_negative_zero >= other.has_negative_zero
+        )
+
+
+@dataclass(frozen=True)
+class IntegerFormat(_Format):
+    lowest: int
+    largest: int
+
+    @classmethod
+    def of(cls, scalar_type: DTypeLike, *aliases: str) -> Self:
+        dtype = np.dtype(scalar_type)
+        info = np.iinfo(dtype.name)
+        return cls(dtype.name, dtype, aliases, lowest=info.min, largest=info.max)
+
+    @property
+    def signed(self) -> bool:
+        return self.lowest < 0
+
+    def is_subnormal(self, values: Array) -> Array:
+        return np.zeros(values.shape, bool)
+
+    def flush(self, values: Array) -> Array:
+        return values
+
+    def truncate(self, values: Array) -> Array:
+        """Convert float64 values toward zero, saturating, with NaN as 0."""
+        # `largest` itself may not be a float64, but the power of two above it is.
+        too_large = values >= float(self.largest + 1)
+        inside = np.where(too_large | np.isnan(values), 0.0, np.maximum(values, self.lowest))
+        return np.where(too_large, self.dtype.type(self.largest), inside.astype(self.dtype))
+
+
+Format = FloatFormat | IntegerFormat

@@ -1,0 +1,110 @@
+"""Users' numbers, rounded once to a format."""
+
+import math
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from numbers import Rational
+from typing import Any
+
+import numpy as np
+
+from workbench.exceptions import BadInput
+from workbench.formats.catalogue import FORMATS
+from workbench.formats.records import Array, FloatFormat, Format, IntegerFormat
+from workbench.formats.rounding import round_ratio
+
+# float64 holds every integer up to this.
+LARGEST_SAFE_INTEGER = 2**53
+# Past this decimal exponent every format gives zero or infinity, and a Fraction would be huge.
+_LARGEST_DECIMAL_EXPONENT = 400
+
+
+def store(values: Any, target: Format) -> Array:
+    """Scalars, lists, arrays or decimal or hex text as an array of `target`, rounded once."""
+    array = as_array(values)
+    if array.dtype == target.dtype:
+        return array
+    if not _is_exact_in_float64(array):
+        exact = [_exact_number(each) for each in array.ravel().tolist()]
+        if isinstance(target, IntegerFormat):
+            return _store_integers(np.array(exact, object).reshape(array.shape), target)
+        array = np.array([_round(each, target) for each in exact]).reshape(array.shape)
+    if isinstance(target, IntegerFormat):
+        return _store_integers(array, target)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return array.astype(np.float64, copy=False).astype(target.dtype)
+
+
+def as_array(values: Any) -> Array:
+    """`np.asarray`, but never at the cost of rounding."""
+    if np.ma.is_masked(values):
+        raise BadInput("A masked element is not a number; fill or drop it first.")
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise BadInput("The values do not form a rectangular array.") from error
+    if isinstance(values, list | tuple) and array.dtype == np.float64:
+        # NumPy rounds the large integers of a mixed list to float64.
+        large = np.abs(array) >= LARGEST_SAFE_INTEGER
+        if large.any():
+            objects = np.array(values, object)
+            if not all(isinstance(each, float) for each in objects[large]):
+                return objects
+    if isinstance(values, list | tuple) and array.dtype.kind == "U":
+        return np.array(values, object)  # or floats among the text would be printed and reread
+    return array
+
+
+def _is_exact_in_float64(array: Array) -> bool:
+    if array.dtype.kind in "iu" and array.size:
+        return max(-int(array.min()), int(array.max())) <= LARGEST_SAFE_INTEGER
+    return array.dtype.name in FORMATS or array.dtype == bool
+
+
+def _exact_number(value: Any) -> Fraction | float:
+    """A Fraction, or a float for what a Fraction cannot be: a signed zero, an infinity or NaN."""
+    if isinstance(value, str):
+        value = _parse(value)
+    elif isinstance(value, np.generic) and value.dtype.name in FORMATS:
+        value = value.item()
+    if isinstance(value, Rational):
+        return Fraction(value)
+    if not isinstance(value, float | Decimal | np.floating):
+        raise BadInput(f"{value!r} is not a real number.")
+    if isinstance(value, Decimal) and abs(value.adjusted()) > _LARGEST_DECIMAL_EXPONENT:
+        return float(value)
+    if value != value or value in (0, math.inf, -math.inf):
+        return float(value)
+    return Fraction(*value.as_integer_ratio())
+
+
+def _parse(text: str) -> Decimal | float | int:
+    try:
+        if "0x" not in text.lower():
+            number = Decimal(text)
+            return math.nan if number.is_nan() else number
+        is_integer = not set(".pP") & set(text)
+        return (int(text, 16) if is_integer else 0) or float.fromhex(text)
+    except (InvalidOperation, ValueError, OverflowError):
+        raise BadInput(f"{text!r} is not a number.") from None
+
+
+def _round(value: Fraction | float, target: FloatFormat) -> float:
+    if isinstance(value, float):
+        return value
+    return round_ratio(value.numerator, value.denominator, target).reference
+
+
+def _store_integers(array: Array, target: IntegerFormat) -> Array:
+    if array.dtype.kind not in "iuO":
+        array = array.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        fractional = array[array % 1 != 0]
+    if fractional.size:
+        raise BadInput(f"{float(fractional[0])} is not an integer, so {target} cannot hold it.")
+    for extreme in (int(array.min()), int(array.max())) if array.size else ():
+        if not target.lowest <= extreme <= target.largest:
+            raise BadInput(
+                f"{extreme} is outside the range of {target}, {target.lowest} to {target.largest}."
+            )
+    return array.astype(target.dtype)
