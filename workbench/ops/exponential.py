@@ -1,0 +1,117 @@
+"""Exponentials and logarithms."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+
+from workbench.formats import Array, FloatFormat
+from workbench.formulas import Expression, Namespace
+from workbench.ops.estimates import Estimate, choose, near, near_identity
+from workbench.ops.exact import Context, ExactValue, Near, Real, fraction, rational_power
+from workbench.ops.record import Op, Probes
+from workbench.ops.special import Rule, values_at
+
+INF = math.inf
+_LOG_SPECIAL = values_at({0: -INF, 1: 0.0, INF: INF}, domain=(0, INF))
+
+
+def exponential_edges(inverse: Callable[[float], float]) -> Probes:
+    """Where an exponential with this inverse leaves a format's range."""
+
+    def probes(source: FloatFormat) -> dict[str, list[float]]:
+        return {
+            "overflow": [inverse(source.largest)],
+            "underflow": [inverse(source.smallest_normal), inverse(source.smallest_subnormal)],
+        }
+
+    return probes
+
+
+def _exp2_special(x: Array) -> list[Rule]:
+    is_whole = (x == np.floor(x)) & (np.abs(x) < 1000)
+    power = np.ldexp(1.0, np.where(is_whole, x, 0).astype(np.int32))
+    return [*values_at({-INF: 0.0, INF: INF})(x), Rule(is_whole, power)]
+
+
+def _expm1_refined(x: Array) -> Estimate:
+    return choose(x < -1, near(-1.0, np.exp(x)), near_identity(1 / 2, power=2)(x))
+
+
+def _expm1_formula(xp: Namespace, x: Expression) -> Expression:
+    # Taylor's series, where exp(x) - 1 cancels. The first term left out is under 2^-26 of x.
+    series = x * xp.polynomial(x, [1 / math.factorial(n) for n in range(1, 9)])
+    return xp.select(abs(x) < 0.5, series, xp.exp(x) - 1)
+
+
+def _log1p_formula(xp: Namespace, x: Expression) -> Expression:
+    # 2 atanh(s) as a series. Kahan's correction by (1 + x) - 1 would be optimised away.
+    s = x / (2 + x)
+    series = x - s * (x - s * s * xp.polynomial(s * s, [2 / n for n in range(3, 17, 2)]))
+    return xp.select((x > -0.5) & (x < 1), series, xp.log(1 + x))
+
+
+def _logarithm(base: int) -> Callable[[Context, Real], ExactValue]:
+    def exact(mp: Context, x: Real) -> ExactValue:
+        nearest = round(math.log(x, base))
+        return Fraction(nearest) if Fraction(base) ** nearest == fraction(x) else mp.log(x, base)
+
+    return exact
+
+
+OPS = (
+    Op(
+        "exp",
+        special=values_at({-INF: 0.0, 0: 1.0, INF: INF}),
+        exact=lambda mp, x: mp.exp(x),
+        screen=np.exp,
+        refine=lambda x: near(1.0, np.expm1(x)),
+        probes=exponential_edges(math.log),
+    ),
+    Op(
+        "exp2",
+        special=_exp2_special,
+        exact=lambda mp, x: rational_power(Fraction(2), fraction(x)) or mp.exp(x * mp.ln2),
+        screen=np.exp2,
+        refine=lambda x: near(1.0, np.expm1(x * math.log(2))),
+        probes=exponential_edges(math.log2),
+    ),
+    Op(
+        "expm1",
+        special=values_at({-INF: -1.0, INF: INF}, keeps_zero=True),
+        exact=lambda mp, x: Near(-mp.one, mp.exp(x)) if x < -1 else mp.expm1(x),
+        screen=np.expm1,
+        refine=_expm1_refined,
+        formula=_expm1_formula,
+        probes=lambda source: {
+            "overflow": [math.log(source.largest)],
+            "saturation": [-(source.precision + 1) * math.log(2)],
+        },
+    ),
+    Op("log", special=_LOG_SPECIAL, exact=lambda mp, x: mp.log(x), screen=np.log, aliases=("ln",)),
+    Op(
+        "log2",
+        special=_LOG_SPECIAL,
+        exact=_logarithm(2),
+        screen=np.log2,
+        probes=lambda _: {"exact cases": [0.5, 2.0, 8.0]},
+    ),
+    Op(
+        "log10",
+        special=_LOG_SPECIAL,
+        exact=_logarithm(10),
+        screen=np.log10,
+        formula=lambda xp, x: xp.log2(x) * math.log10(2),
+        probes=lambda _: {"exact cases": [10.0, 100.0, 1000.0]},
+    ),
+    Op(
+        "log1p",
+        special=values_at({-1: -INF, INF: INF}, keeps_zero=True, domain=(-1, INF)),
+        exact=lambda mp, x: mp.log(mp.fadd(1, x, exact=True)),
+        screen=np.log1p,
+        refine=near_identity(-1 / 2, power=2),
+        formula=_log1p_formula,
+        probes=lambda source: {"1 + x rounds to 1": [2.0**-source.precision]},
+    ),
+)

@@ -1,0 +1,118 @@
+"""Exact values for arrays: screen, then refine what is in doubt, then ask mpmath."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.exceptions import Unsupported
+from workbench.formats import (
+    LARGEST_SAFE_INTEGER,
+    VANISHING,
+    Array,
+    FloatFormat,
+    IntegerFormat,
+    common_format,
+)
+from workbench.metrics import Truth
+from workbench.ops import Call, chunks
+from workbench.ops.estimates import MARGIN, UNKNOWN, Estimate
+from workbench.references.escalation import derive
+from workbench.references.settling import settle
+
+
+def find_reference(call: Call, operands: Sequence[Array]) -> Array:
+    """The reference for each row of the operands, in the output's dtype."""
+    reference = np.empty(len(operands[0]), call.out_format.dtype)
+    for rows in chunks(operands):
+        reference[rows] = find_truth(call, [each[rows] for each in operands]).reference
+    return reference
+
+
+def find_truth(call: Call, operands: Sequence[Array], *, short_cuts: bool = True) -> Truth:
+    """The truth for each row of the operands. Without `short_cuts`, mpmath derives every value."""
+    op, target = call.op, call.out_format
+    with np.errstate(all="ignore"):
+        if isinstance(target, IntegerFormat):
+            return _integer_truth(call, operands, target)
+        operands = [_as_real(call, each) for each in operands]
+        if not short_cuts:
+            return _settle_or_derive(call, operands, UNKNOWN, target)
+        if op.screen is None:
+            return _settle_or_derive(call, operands, _refine(call, operands), target)
+
+        screened = op.screen(*operands, *call.parameters)
+        truth = _empty(len(screened))
+        rows = settle(None, screened, MARGIN, target, truth)
+        if len(rows):
+            operands, screened = [each[rows] for each in operands], screened[rows]
+            head, tail, margin = _refine(call, operands)
+            if (underflowed := screened == 0).any():
+                head = np.where(underflowed, 0.0, head)
+                tail = np.where(underflowed, np.copysign(VANISHING, screened), tail)
+                margin = MARGIN
+            second = _settle_or_derive(call, operands, Estimate(head, tail, margin), target)
+            for column, values in zip(truth, second, strict=True):
+                column[rows] = values
+        return truth
+
+
+def _empty(count: int) -> Truth:
+    return Truth(*np.empty((4, count)))
+
+
+def _as_real(call: Call, operand: Array) -> Array:
+    if operand.dtype.kind in "iu":
+        if call.op.converts:
+            return operand if operand.itemsize == 8 else operand.astype(np.float64)
+        if ((operand > LARGEST_SAFE_INTEGER) | (operand < -LARGEST_SAFE_INTEGER)).any():
+            raise Unsupported(
+                f"{call.op.name} with a float output takes integers up to 2^53; cast larger ones."
+            )
+    return operand.astype(np.float64, copy=False)
+
+
+def _refine(call: Call, operands: Sequence[Array]) -> Estimate:
+    return call.op.refine(*operands, *call.parameters) if call.op.refine else UNKNOWN
+
+
+def _settle_or_derive(
+    call: Call, operands: Sequence[Array], estimate: Estimate, target: FloatFormat
+) -> Truth:
+    heads, tails = np.empty((2, len(operands[0])))
+    heads[:], tails[:] = estimate.head, estimate.tail
+    for rule in reversed(call.op.special(*operands, *call.parameters)):
+        if rule.where.any():
+            heads = np.where(rule.where, rule.head, heads)
+            tails = np.where(rule.where, rule.tail, tails)
+
+    truth = _empty(len(heads))
+    rows = settle(heads, tails, estimate.margin, target, truth)
+    if len(rows):
+        distinct, copies = _distinct([each[rows] for each in operands])
+        arguments = zip(*(each[rows[distinct]].tolist() for each in operands), strict=True)
+        derived = (derive(call.op, (*row, *call.parameters), target) for row in arguments)
+        columns = np.array([(exact, *rounded) for exact, rounded in derived]).T
+        for column, values in zip(truth, columns, strict=True):
+            column[rows] = values[copies]
+    return truth
+
+
+def _distinct(operands: Sequence[Array]) -> tuple[Array, Array]:
+    """One row of each set of equal rows, and for every row the position of its stand-in."""
+    keys = np.arange(len(operands[0]))
+    if operands[0].ndim == 1 and len(keys) > 1:
+        codes = [np.unique(each, return_inverse=True)[1] for each in operands]
+        keys = np.ravel_multi_index(codes, [each.max() + 1 for each in codes])
+    _, distinct, copies = np.unique(keys, return_index=True, return_inverse=True)
+    return distinct, copies
+
+
+def _integer_truth(call: Call, operands: Sequence[Array], target: IntegerFormat) -> Truth:
+    if isinstance(call.formats[0], FloatFormat):
+        values = target.truncate(operands[0].astype(np.float64))
+    else:
+        assert call.op.integer is not None
+        wide = [each.astype(common_format(call.formats).wide_dtype) for each in operands]
+        values = call.op.integer(*wide, *call.parameters).astype(target.dtype)
+    exact = values.astype(np.float64)
+    return Truth(exact, target.widen(values), np.zeros_like(exact), np.ones_like(exact))
