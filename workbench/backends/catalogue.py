@@ -1,0 +1,94 @@
+"""From the names that users give to runners."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.backends.base import Backend, Method, Runner
+from workbench.backends.exact import Exact
+from workbench.backends.function import Function
+from workbench.backends.numpy_backend import NumPy
+from workbench.backends.webgpu import WebGpu
+from workbench.exceptions import BadInput, unknown_name
+from workbench.formats import Array, find_format
+from workbench.formulas import Formula
+from workbench.ops import REDUCTION, Call, Layout
+
+# Those in _WITH_DEVICES take what follows a colon in their name, as in "webgpu:nvidia".
+BACKENDS: dict[str, Callable[..., Backend]] = {"numpy": NumPy, "webgpu": WebGpu, "exact": Exact}
+_WITH_DEVICES = ("webgpu",)
+_FLUSHING = "+ftz"
+_KERNELS = ("builtin", "formula")
+
+
+def as_list(one_or_many: Any) -> list[Any]:
+    return list(one_or_many) if isinstance(one_or_many, list | tuple) else [one_or_many]
+
+
+def read_method(call: Call, compute: Any, accumulate: Any, order: str | None) -> Method:
+    if call.op.kind is not REDUCTION and (accumulate is not None or order is not None):
+        raise BadInput(f"accumulate= and order= are for reductions, and {call.op.name} is not one.")
+    compute, accumulate = (None if x is None else find_format(x) for x in (compute, accumulate))
+    return Method(None, compute, accumulate, order)
+
+
+def prepare_runners(call: Call, backend: Any, kernel: Any, method: Method) -> list[Runner]:
+    """A runner for each backend and kernel, backend after backend, all labelled differently."""
+    backends, kernels = as_list(backend), list(map(_read_kernel, as_list(kernel)))
+    if not backends or not kernels:
+        raise BadInput("The list of backends or kernels is empty.")
+    runners = []
+    for each in backends:
+        name, found, flushes = find_backend(each)
+        for chosen in kernels[:1] if isinstance(found, Exact) else kernels:
+            runner = found.prepare(call, replace(method, kernel=chosen, flushes=flushes))
+            run = _flushing(call, runner.run) if flushes else runner.run
+            runners.append(Runner(run, {"backend": name, **runner.labels}))
+    return _numbered(runners, "kernel" if len(kernels) > 1 else "backend")
+
+
+def find_backend(spec: Any) -> tuple[str, Backend, bool]:
+    """The label, the backend, and whether to emulate flushing."""
+    if callable(spec):
+        function = Function(spec)
+        return function.name, function, False
+    if not isinstance(spec, str):
+        raise BadInput(
+            f"A backend is a name or a function; pass a formula as kernel=. Got {spec!r}."
+        )
+    label = spec.strip()
+    flushes = label.lower().endswith(_FLUSHING)
+    name, colon, device = (label[: -len(_FLUSHING)] if flushes else label).partition(":")
+    name = name.lower()
+    if name not in BACKENDS or (colon and name not in _WITH_DEVICES):
+        raise unknown_name("backend", spec, [*BACKENDS, *(each + _FLUSHING for each in BACKENDS)])
+    backend = BACKENDS[name](device) if colon else BACKENDS[name]()
+    return name + colon + device + _FLUSHING * flushes, backend, flushes
+
+
+def _read_kernel(kernel: Any) -> Formula | str | None:
+    if isinstance(kernel, str) and kernel not in _KERNELS:
+        raise unknown_name("kernel", kernel, _KERNELS)
+    if not isinstance(kernel, Formula | str | None):
+        raise BadInput("A kernel comes from wb.formula(...); a function on arrays is a backend=.")
+    return kernel
+
+
+def _flushing(call: Call, run: Callable[[Layout], Array]) -> Callable[[Layout], Array]:
+    def run_flushed(data: Layout) -> Array:
+        inputs = [each.flush(x) for each, x in zip(call.formats, data.inputs, strict=True)]
+        return call.out_format.flush(run(call.arrange(inputs)))
+
+    return run_flushed
+
+
+def _numbered(runners: Sequence[Runner], label: str) -> list[Runner]:
+    """Tell apart runners with the same names, such as two lambdas, by numbering the later ones."""
+    seen: Counter[tuple[str, str]] = Counter()
+    numbered = []
+    for runner in runners:
+        seen[key := (runner.labels["backend"], runner.labels["kernel"])] += 1
+        name = runner.labels[label] + (f" #{seen[key]}" if seen[key] > 1 else "")
+        numbered.append(replace(runner, labels={**runner.labels, label: name}))
+    return numbered

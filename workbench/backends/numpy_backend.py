@@ -1,0 +1,138 @@
+"""The `numpy` backend: NumPy's ufuncs, ml_dtypes' for its formats, and SciPy's erf."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.cpu import processor_name
+from workbench.backends.interpreter import Interpreter
+from workbench.formats import Array, Format, IntegerFormat, store
+from workbench.formulas import CONDITIONS, Expression, fold
+from workbench.ops import chunks
+from workbench.ops.error_function import erf, erfc
+
+Primitives = Mapping[str, Callable[..., Array]]
+
+
+def _truncating_divide(x: Array, y: Array) -> Array:
+    floor = np.floor_divide(x, y)
+    was_rounded_down = ((x < 0) != (y < 0)) & (floor * y != x)
+    return np.where(y == 0, x, floor + was_rounded_down)
+
+
+def _truncating_power(x: Array, y: Array) -> Array:
+    # NumPy refuses negative exponents. 1 / x is 0, 1 or -1, so only their parity counts.
+    base = np.where(y < 0, _truncating_divide(np.ones_like(x), x), x)
+    return np.power(base, np.where(y < 0, 2 + (y & 1), y))
+
+
+_UNCHANGED: Callable[..., Array] = np.positive
+_STRUCTURAL: Primitives = {"select": np.where} | {name: getattr(np, name) for name in CONDITIONS}
+_SHARED: Primitives = {
+    "abs": np.abs,
+    "neg": np.negative,
+    "sign": np.sign,
+    "min": np.minimum,
+    "max": np.maximum,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "fmod": np.fmod,
+}
+_FOR_INTEGERS: Primitives = {
+    **_SHARED,
+    **dict.fromkeys(("floor", "ceil", "round", "trunc"), _UNCHANGED),
+    "div": _truncating_divide,
+    "pow": _truncating_power,
+}
+_SAME_NAME = (
+    "floor ceil trunc reciprocal sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p "
+    "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"
+)
+_FOR_FLOATS: Primitives = {
+    **_SHARED,
+    **{name: getattr(np, name) for name in _SAME_NAME.split()},
+    "round": np.rint,
+    "div": np.divide,
+    "pow": np.power,
+    "erf": erf,
+    "erfc": erfc,
+}
+
+
+def convert(values: Array, target: Format) -> Array:
+    """NumPy's conversion, except that floats saturate to integers, which NumPy leaves open."""
+    if values.dtype == target.dtype:
+        return values
+    with np.errstate(all="ignore"):
+        if values.dtype.kind not in "iu" and isinstance(target, IntegerFormat):
+            return target.truncate(values.astype(np.float64))
+        return values.astype(target.dtype)
+
+
+def constant(value: float, compute: Format) -> Array:
+    """A formula's number in the compute format. An infinite bound means "no bound" in any."""
+    if math.isinf(value) and not getattr(compute, "has_infinity", True):
+        value = math.copysign(compute.largest, value)
+    return store(value, compute)
+
+
+class NumPy(Interpreter):
+    description = "numpy"
+
+    @cached_property
+    def device_labels(self) -> Mapping[str, Any]:
+        # NumPy picks its kernels by the CPU's vector level, and their results differ.
+        simd = np.show_config(mode="dicts")["SIMD Extensions"]
+        levels = ["no SIMD", *simd.get("baseline", []), *simd.get("found", [])]
+        device = f"{processor_name()} (NumPy {np.__version__}, {levels[-1]})"
+        return {"device": device, "software": False}
+
+    def has_format(self, wanted: Format) -> bool:
+        return True
+
+    def primitives(self, compute: Format) -> Primitives:
+        return _FOR_INTEGERS if isinstance(compute, IntegerFormat) else _FOR_FLOATS
+
+    def map(
+        self, root: Expression, arrays: Sequence[Array], compute: Format, out_format: Format
+    ) -> Array:
+        functions = {**_STRUCTURAL, **self.primitives(compute), "flush": compute.flush}
+        flat = [each.ravel() for each in arrays]
+        result = np.empty(arrays[0].size, out_format.dtype)
+        constants: dict[int, Array] = {}
+
+        def visit(step: Expression, operands: Sequence[Array]) -> Array:
+            if step.name == "input":
+                return convert(flat[step.value][rows], compute)
+            if step.name == "constant":
+                if id(step) not in constants:
+                    constants[id(step)] = constant(step.value, compute)
+                return constants[id(step)]
+            value = np.asarray(functions[step.name](*operands))
+            return value if step.name in CONDITIONS else convert(value, compute)
+
+        with np.errstate(all="ignore"):
+            for rows in chunks(flat):
+                result[rows] = convert(fold(root, visit), out_format)
+        return result.reshape(arrays[0].shape)
+
+    def reduce_serially(self, combine: Expression, rows: Array, accumulate: Format) -> Array:
+        flushes = combine.name == "flush"
+        function = self.primitives(accumulate).get(
+            (combine.operands[0] if flushes else combine).name
+        )
+        if isinstance(function, np.ufunc):
+            with np.errstate(all="ignore"):
+                partial = function.accumulate(rows, axis=1, dtype=accumulate.dtype)
+            if not (
+                flushes and any(accumulate.is_subnormal(each).any() for each in (rows, partial))
+            ):
+                return partial[:, -1].copy()
+        total = rows[:, 0]
+        for terms in rows.T[1:]:
+            total = self.map(combine, [total, terms], accumulate, accumulate)
+        return total

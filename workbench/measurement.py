@@ -1,0 +1,164 @@
+"""Where reference meets result: `reference`, `measure` and `score`."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.backends import prepare_runners, read_method
+from workbench.backends.function import reported_labels, store_result
+from workbench.exceptions import BadInput
+from workbench.formats import FORMATS, Array, FloatFormat, as_array
+from workbench.metrics import Errors, Status, Truth, score_into
+from workbench.ops import ELEMENTWISE, INPUT_NAMES, Call, bind, chunks, merge_attrs
+from workbench.references import find_reference, find_truth
+from workbench.results import labelled_frame
+
+
+def reference(
+    op: str,
+    *inputs: Any,
+    dtype: Any = None,
+    out_dtype: Any = None,
+    attrs: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> Array:
+    """The exact value of `op` at the inputs as stored in `dtype`, rounded once.
+
+    >>> reference("tan", [50000], dtype="float16")  # 50000 is stored as 49984
+    array([3.123], dtype=float16)
+    """
+    call, stored = bind(op, inputs, dtype, out_dtype, merge_attrs(attrs, keywords))
+    data = call.arrange(stored)
+    return find_reference(call, data.operands).reshape(data.shape)
+
+
+def measure(
+    op: str,
+    *inputs: Any,
+    dtype: Any = None,
+    out_dtype: Any = None,
+    backend: Any = "numpy",
+    kernel: Any = None,
+    compute: Any = None,
+    accumulate: Any = None,
+    order: str | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> pd.DataFrame:
+    """Run `op` on each backend and kernel, and return the error table.
+
+    >>> measure("exp", [1, -100], dtype="float32", backend="exact+ftz").status.tolist()
+    ['correct', 'flushed_output']
+    """
+    call, stored = bind(op, inputs, dtype, out_dtype, merge_attrs(attrs, keywords))
+    data = call.arrange(stored)
+    runners = prepare_runners(call, backend, kernel, read_method(call, compute, accumulate, order))
+    results = [runner.run(data) for runner in runners]
+    return error_table(call, data.operands, results, [runner.labels for runner in runners])
+
+
+def score(
+    op: str,
+    *inputs: Any,
+    result: Any,
+    dtype: Any = None,
+    out_dtype: Any = None,
+    backend: str = "external",
+    device: str = "unknown",
+    compute: Any = None,
+    accumulate: Any = None,
+    order: str | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> pd.DataFrame:
+    """The error table of a result that was computed elsewhere, and is rounded to the output format.
+
+    `backend`, `device`, `compute`, `accumulate` and `order` only label the rows.
+
+    >>> score("sqrt", 576, result=23.999998, dtype="float32").ulp_error.tolist()
+    [-1.0]
+    """
+    call, stored = bind(op, inputs, dtype, out_dtype, merge_attrs(attrs, keywords))
+    if dtype is None and out_dtype is None:
+        _refuse_narrower_result(as_array(result), call)
+    data = call.arrange(stored)
+    labels = reported_labels(call, read_method(call, compute, accumulate, order), "unknown")
+    labels |= {"backend": str(backend), "device": str(device)}
+    values = store_result(result, call, data.shape, "The result")
+    return error_table(call, data.operands, [values], [labels])
+
+
+def _refuse_narrower_result(result: Array, call: Call) -> None:
+    """Scoring a float32 result in float64 ULPs would report errors of hundreds of millions."""
+    own = FORMATS.get(result.dtype.name)
+    if isinstance(own, FloatFormat) and own.bits < call.out_format.bits:
+        raise BadInput(
+            f'The result is {own} but the inputs are {call.labels["dtype"]}. Pass dtype="{own}" '
+            f'if the kernel took {own} inputs, or else out_dtype="{own}".'
+        )
+
+
+def error_table(
+    call: Call,
+    operands: Sequence[Array],
+    results: Sequence[Array],
+    labels: Sequence[Mapping[str, Any]],
+) -> pd.DataFrame:
+    """A row per result and output element. All the results share one truth."""
+    count, out_format = len(operands[0]), call.out_format
+    shown = (
+        dict(zip(INPUT_NAMES, call.formats, strict=False)) if call.op.kind is ELEMENTWISE else {}
+    )
+    dtypes = {
+        "element": np.int64,
+        **{name: each.wide_dtype for name, each in shown.items()},
+        "exact": np.float64,
+        **dict.fromkeys(("reference", "result"), out_format.wide_dtype),
+        **dict.fromkeys(Errors._fields[:-1], np.float64),
+    }
+    # One allocation, which is large enough for huge pages: page faults dominate otherwise.
+    block = np.empty((len(dtypes), len(results), count))
+    columns = {name: part.view(dtypes[name]) for name, part in zip(dtypes, block, strict=True)}
+    columns["status"] = np.empty((len(results), count), np.int8)
+
+    for rows in chunks(operands):
+        inputs = [each.widen(x[rows]) for each, x in zip(call.formats, operands, strict=True)]
+        truth = find_truth(call, inputs)
+        columns["element"][:, rows] = np.arange(rows.start, rows.stop)
+        columns["exact"][:, rows], columns["reference"][:, rows] = truth.exact, truth.reference
+        for name, values in zip(shown, inputs, strict=False):
+            columns[name][:, rows] = values
+        for n, result in enumerate(results):
+            columns["result"][n, rows] = wide = out_format.widen(result[rows])
+            errors = Errors(*(columns[name][n, rows] for name in Errors._fields))
+            score_rows(errors, call, inputs, truth, wide)
+
+    flat = {name: values.ravel() for name, values in columns.items()}
+    return labelled_frame(
+        flat, [call.labels | dict(each) for each in labels], [count] * len(labels)
+    )
+
+
+def score_rows(
+    errors: Errors, call: Call, inputs: Sequence[Array], truth: Truth, result: Array
+) -> None:
+    """Fill in `errors`, statuses included. The inputs and the result are widened."""
+    score_into(errors, truth, result, call.out_format)
+
+    subnormal = [each.is_subnormal(x) for each, x in zip(call.formats, inputs, strict=True)]
+    subnormal = [each if each.ndim == 1 else np.asarray(each.any(axis=1)) for each in subnormal]
+    candidates = [position for position, each in enumerate(subnormal) if each.any()]
+    for size in range(1, len(candidates) + 1):
+        for chosen in combinations(candidates, size):
+            is_open = errors.status > Status.flushed_input.value
+            rows = np.flatnonzero(np.logical_and.reduce([is_open, *(subnormal[n] for n in chosen)]))
+            if len(rows):
+                flushed = [x[rows] for x in inputs]
+                for position in chosen:
+                    flushed[position] = call.formats[position].flush(flushed[position])
+                due, got = find_truth(call, flushed).reference, result[rows]
+                matches = (due == got) | (np.isnan(due) & np.isnan(got))
+                errors.status[rows[matches]] = Status.flushed_input
