@@ -1,0 +1,135 @@
+import csv
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import workbench as wb
+from workbench.storage import csv_files
+
+
+@pytest.fixture(params=["csv", "parquet"])
+def path(request, tmp_path):
+    return tmp_path / f"saved.{request.param}"
+
+
+def assert_same_bits(loaded, table):
+    pd.testing.assert_frame_equal(loaded, table, check_exact=True)
+    for name in table.select_dtypes("float64"):
+        assert loaded[name].to_numpy().tobytes() == table[name].to_numpy().tobytes(), name
+
+
+def random_bits(dtype, count=3000):
+    return np.frombuffer(np.random.default_rng(1).bytes(count * np.dtype(dtype).itemsize), dtype)
+
+
+TABLES = {
+    "float32": lambda: wb.measure("log", random_bits("f4"), backend=["numpy", "exact"]),
+    "float64": lambda: wb.measure("add", random_bits("f8"), [[-0.0], [np.nan]]),
+    "whole floats": lambda: wb.measure("neg", [0.0, -0.0, 1.0, 1e15, 1e22], dtype="f32"),
+    "int64": lambda: wb.measure("neg", random_bits("i8")),
+    "uint64": lambda: wb.measure("add", random_bits("u8"), 1),
+    "empty": lambda: wb.measure("tan", [], dtype="f16"),
+    "reduction": lambda: wb.measure("reduce_sum", [[1, 2.5], [3, 4]], dtype="f16", axis=1),
+    "many batches": lambda: wb.measure("exp", random_bits("f4", 70_000)),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_comes_back_bit_for_bit(name, path):
+    table = TABLES[name]()
+    wb.save(table, path)
+    assert_same_bits(wb.load(path), table)
+
+
+def test_versions_are_recorded_and_survive_saving_again(path):
+    wb.save(TABLES["whole floats"](), path)
+    loaded = wb.load(path)
+    assert loaded.attrs["versions"]["numpy"] == np.__version__
+    loaded.attrs["versions"] = {"numpy": "1.0"}
+    wb.save(loaded, path)
+    assert wb.load(path).attrs["versions"] == {"numpy": "1.0"}
+
+
+def test_pandas_reads_the_csv_as_it_is(tmp_path):
+    table = wb.measure("reciprocal", [-0.0, 0.0, np.nan, -np.nan, 4], dtype="f32")
+    wb.save(table, tmp_path / "t.csv")
+    plain = pd.read_csv(tmp_path / "t.csv")
+    assert np.signbit(plain.x[:2]).tolist() == [True, False]
+    np.testing.assert_array_equal(plain.result, [-np.inf, np.inf, np.nan, np.nan, 0.25])
+    assert plain.device.tolist() == table.device.tolist()
+
+
+def test_text_stays_text(path):
+    texts = ["=1+1", "+A1", "-x", "@y", " =1", "'q", "", 'a "b", c\nd', "nan", "NA", "007", "é", None]
+    table = pd.DataFrame({"=name": pd.Series(texts, dtype="str"), "kind": pd.Categorical(texts)})
+    wb.save(table, path)
+    pd.testing.assert_frame_equal(wb.load(path), table)
+    if path.suffix == ".csv":
+        with path.open(newline="", encoding="utf-8") as file:
+            cells = [cell for row in csv.reader(file) for cell in row]
+        assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
+
+
+def test_columns_that_users_add_come_back(path):
+    table = pd.DataFrame(
+        {
+            "big": pd.array([2**62 + 1, None], "Int64"),
+            "flag": pd.array([None, True], "boolean"),
+            "narrow": np.float32([0.1, -0.0]),
+            "nothing": [None, None],
+        }
+    )
+    wb.save(table, path)
+    pd.testing.assert_frame_equal(wb.load(path), table, check_exact=True)
+
+
+def test_a_named_index_becomes_a_column(path):
+    wb.save(pd.DataFrame({"op": ["tan"], "worst": [2.5]}).set_index("op"), path)
+    assert wb.load(path).to_dict("list") == {"op": ["tan"], "worst": [2.5]}
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def fill_the_disk(file, *_):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    (tmp_path / "t.csv").write_text("old")
+    monkeypatch.setattr(csv_files, "write", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        wb.save(TABLES["empty"](), tmp_path / "t.csv")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_bad_requests_name_their_cause(tmp_path):
+    table = TABLES["whole floats"]()
+    (tmp_path / "plain.csv").write_text("x,result\n1,2\n")
+    (tmp_path / "broken.parquet").write_text("x")
+    for request, message in [
+        (lambda: wb.save(table, tmp_path / "t.xlsx"), "must end in .csv or .parquet"),
+        (lambda: wb.save(table, tmp_path / "no" / "t.csv"), "does not exist"),
+        (lambda: wb.save([1], tmp_path / "t.csv"), "not list"),
+        (lambda: wb.save(pd.DataFrame({"a": [1, "b"]}), tmp_path / "t.csv"), "The column a"),
+        (lambda: wb.load(tmp_path / "t.csv"), "There is no file"),
+        (lambda: wb.load(tmp_path / "plain.csv"), "wb.save did not write it"),
+        (lambda: wb.load(tmp_path / "broken.parquet"), "Cannot load"),
+    ]:
+        with pytest.raises(wb.BadInput, match=message):
+            request()
+
+
+def test_a_later_format_version_is_refused(tmp_path):
+    wb.save(TABLES["whole floats"](), tmp_path / "t.csv")
+    rows = pd.read_csv(tmp_path / "t.csv")
+    rows.loc[0, "saved_with"] = json.dumps(json.loads(rows.saved_with[0]) | {"format_version": 99})
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(wb.BadInput, match="format version 99"):
+        wb.load(tmp_path / "t.csv")
+
+
+def test_an_emptied_cell_is_not_taken_for_nan(tmp_path):
+    wb.save(pd.DataFrame({"x": [1.5, 2.5]}), tmp_path / "t.csv")
+    (tmp_path / "t.csv").write_text((tmp_path / "t.csv").read_text().replace("\n2.5", "\n"))
+    with pytest.raises(wb.BadInput, match="column x has an empty cell"):
+        wb.load(tmp_path / "t.csv")

@@ -1,0 +1,56 @@
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(arguments)`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from workbench import __version__
+from workbench.exceptions import BadInput, DeviceError, ReferenceFault
+
+_COMMANDS = {
+    "lab": "open JupyterLab on the notebooks",
+    "backends": "list the backends and devices of this machine",
+    "measure": "run an op on some inputs, and show each element's error",
+    "score": "show the errors of results that were computed elsewhere",
+    "sweep": "measure an op over a range, by sampling or exhaustively",
+    "check": "run fixture files, and judge each case by its own tolerance",
+    "tune": "propose tolerances for fixture files, from measured errors",
+}
+DONE, CHECK_FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if words is None else words)
+    parser = argparse.ArgumentParser(
+        prog="workbench",
+        description="Measure how wrong an op is, against exact references, on CPU and WebGPU.",
+        epilog="Exit status: 0 done, 1 a check failed, 2 bad input.",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+    if not words or words[0] not in _COMMANDS:
+        parser.parse_args(words or ["--help"])  # exits
+
+    # Only the chosen command is imported, so that --help need not wait for NumPy.
+    command, own_parser = import_module(f"workbench.cli.{words[0]}"), commands.choices[words[0]]
+    command.add_arguments(own_parser)
+    # argparse would take -1e-3, -inf and -0x1p3 for options. A leading space hides them.
+    arguments = own_parser.parse_intermixed_args([" " * _is_negative(x) + x for x in words[1:]])
+    try:
+        return command.run(arguments)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return DONE
+    except (BadInput, DeviceError, ReferenceFault, OSError) as error:
+        print(f"workbench {words[0]}: {error}", file=sys.stderr)
+        return CHECK_FAILED if isinstance(error, ReferenceFault) else BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _is_negative(word: str) -> bool:
+    return word.lower().startswith(("-inf", "-nan", "-.", *(f"-{digit}" for digit in range(10))))

@@ -1,0 +1,51 @@
+"""Options that several commands share, and the keywords of the Python API that they stand for."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from workbench.exceptions import BadInput
+
+
+def add_call_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--dtype", default="float32", help="the inputs' format, or one each: f16,f32 (float32)"
+    )
+    parser.add_argument("--out-dtype", help="the output's format, if it is another")
+    parser.add_argument(
+        "--attr", action="append", default=[], metavar="NAME=VALUE", help="such as alpha=0.1"
+    )
+
+
+def call_keywords(arguments: Namespace) -> dict[str, Any]:
+    attrs = dict(map(_attribute, arguments.attr))
+    return {"dtype": arguments.dtype, "out_dtype": arguments.out_dtype, "attrs": attrs}
+
+
+def _attribute(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise BadInput(f"--attr takes NAME=VALUE, not {text!r}.")
+    try:
+        return name.strip(), json.loads(value, parse_float=str)  # text is rounded only once
+    except ValueError:
+        return name.strip(), value
+
+
+def add_backend_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend",
+        action="append",
+        help="numpy (the default), webgpu, exact...; repeat it, or separate with commas",
+    )
+    parser.add_argument("--kernel", action="append", help="builtin or formula; may be repeated")
+    parser.add_argument("--compute", help="the format that the kernel works in")
+
+
+def backend_keywords(arguments: Namespace) -> dict[str, Any]:
+    backends = [name for each in arguments.backend or ["numpy"] for name in each.split(",")]
+    return {"backend": backends, "kernel": arguments.kernel, "compute": arguments.compute}
+
+
+def add_out_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="FILE", help="save it all as .csv or .parquet")
