@@ -58,6 +58,7 @@ _FOR_FLOATS: Primitives = {
     "round": np.rint,
     "div": np.divide,
     "pow": np.power,
+    "quantize_to_f16": lambda x: x.astype(np.float16),
     "erf": erf,
     "erfc": erfc,
 }

@@ -8,6 +8,7 @@ from workbench.ops import (
     hyperbolic,
     piecewise_activations,
     powers,
+    quantize_to_f16,
     reductions,
     selection,
     smooth_activations,
@@ -18,6 +19,7 @@ from workbench.ops.record import Op
 # An op that can take different numbers of inputs has a record for each, the usual one first.
 OPS: list[Op] = [
     *selection.OPS,
+    *quantize_to_f16.OPS,
     *arithmetic.OPS,
     *powers.OPS,
     *exponential.OPS,

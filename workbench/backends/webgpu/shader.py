@@ -51,6 +51,7 @@ _FOR_FLOATS = (
     _FOR_FLOAT64
     | {name: name + "({0})" for name in _TRANSCENDENTALS.split()}
     | {"pow": "pow({0}, {1})", "atan2": "atan2({0}, {1})"}
+    | {"quantize_to_f16": "{type}(quantizeToF16(f32({0})))"}
 )
 _SUFFIXES = {"f16": "h", "f32": "f", "f64": "lf", "i32": "i", "u32": "u", "i64": "li", "u64": "lu"}
 

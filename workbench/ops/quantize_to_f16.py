@@ -1,0 +1,5 @@
+"""Rounding to float16 and back."""
+
+from workbench.ops.record import Op
+
+OPS: tuple[Op, ...] = ()
