@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from values import random_bits
 
 import workbench as wb
 from workbench.storage import csv_files
@@ -20,16 +21,12 @@ def assert_same_bits(loaded, table):
         assert loaded[name].to_numpy().tobytes() == table[name].to_numpy().tobytes(), name
 
 
-def random_bits(dtype, count=3000):
-    return np.frombuffer(np.random.default_rng(1).bytes(count * np.dtype(dtype).itemsize), dtype)
-
-
 TABLES = {
-    "float32": lambda: wb.measure("log", random_bits("f4"), backend=["numpy", "exact"]),
-    "float64": lambda: wb.measure("add", random_bits("f8"), [[-0.0], [np.nan]]),
+    "float32": lambda: wb.measure("log", random_bits("f4", 3000), backend=["numpy", "exact"]),
+    "float64": lambda: wb.measure("add", random_bits("f8", 3000), [[-0.0], [np.nan]]),
     "whole floats": lambda: wb.measure("neg", [0.0, -0.0, 1.0, 1e15, 1e22], dtype="f32"),
-    "int64": lambda: wb.measure("neg", random_bits("i8")),
-    "uint64": lambda: wb.measure("add", random_bits("u8"), 1),
+    "int64": lambda: wb.measure("neg", random_bits("i8", 3000)),
+    "uint64": lambda: wb.measure("add", random_bits("u8", 3000), 1),
     "empty": lambda: wb.measure("tan", [], dtype="f16"),
     "reduction": lambda: wb.measure("reduce_sum", [[1, 2.5], [3, 4]], dtype="f16", axis=1),
     "many batches": lambda: wb.measure("exp", random_bits("f4", 70_000)),
@@ -62,7 +59,21 @@ def test_pandas_reads_the_csv_as_it_is(tmp_path):
 
 
 def test_text_stays_text(path):
-    texts = ["=1+1", "+A1", "-x", "@y", " =1", "'q", "", 'a "b", c\nd', "nan", "NA", "007", "é", None]
+    texts = [
+        "=1+1",
+        "+A1",
+        "-x",
+        "@y",
+        " =1",
+        "'q",
+        "",
+        'a "b", c\nd',
+        "nan",
+        "NA",
+        "007",
+        "é",
+        None,
+    ]
     table = pd.DataFrame({"=name": pd.Series(texts, dtype="str"), "kind": pd.Categorical(texts)})
     wb.save(table, path)
     pd.testing.assert_frame_equal(wb.load(path), table)

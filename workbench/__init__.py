@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from workbench import plots as plot
     from workbench.formulas import formula
     from workbench.measurement import measure, reference, score
-    from workbench.results import Sweep
     from workbench.storage import load, save
+    from workbench.sweep_record import Sweep
     from workbench.sweeps import sweep
 
 __version__ = "0.1.0"
@@ -34,7 +34,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Sweep": "results",
+    "Sweep": "sweep_record",
     "allowed": "contracts",
     "case_table": "checking",
     "check": "checking",

@@ -1,7 +1,6 @@
-"""The records that measurements come back in: the error table and the sweep."""
+"""Building the DataFrames that measurements come back in."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -51,25 +50,3 @@ def _repeated(values: Array, counts: Sequence[int]) -> Array:
 @lru_cache(maxsize=1024)
 def _categories(names: tuple[str, ...]) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(list(names))
-
-
-@dataclass(frozen=True, eq=False)
-class Sweep:
-    """What a sweep keeps of its measurements."""
-
-    summary: pd.DataFrame  # a row per backend and kernel
-    bins: pd.DataFrame  # the same figures for each bin of the inputs
-    worst: pd.DataFrame  # an error table of the largest errors, largest first
-    points: pd.DataFrame  # an error table of each bin's worst point by every metric and status
-    settings: Mapping[str, Any]  # over, samples and seed, which the labels do not hold
-
-    def __repr__(self) -> str:
-        return self._brief().to_string(index=False)
-
-    def _repr_html_(self) -> str:
-        return self._brief().to_html(index=False)
-
-    def _brief(self) -> pd.DataFrame:
-        """The summary without the statuses that never occur."""
-        unseen = [name for name in STATUSES if not self.summary[name].any()]
-        return self.summary.drop(columns=unseen)

@@ -1,6 +1,7 @@
 """Any Python callable on arrays, as a backend."""
 
 import inspect
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,9 @@ from workbench.backends.base import Method, Runner
 from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import Array, common_format, store
 from workbench.ops import REDUCTION, Call, Layout
+
+# A sweep has many threads, and a user's function may keep state or reuse its output buffer.
+_one_at_a_time = threading.RLock()
 
 
 def reported_labels(call: Call, method: Method, kernel: str) -> dict[str, Any]:
@@ -50,8 +54,9 @@ class Function:
 
         def run(data: Layout) -> Array:
             inputs = [each.copy() for each in data.inputs]  # it may write to them
-            result = self.function(*inputs, **keywords)
-            return store_result(result, call, data.shape, f"What {self.name} returned")
+            with _one_at_a_time, np.errstate(all="ignore"):
+                result = self.function(*inputs, **keywords)
+                return store_result(result, call, data.shape, f"What {self.name} returned").copy()
 
         return Runner(run, reported_labels(call, method, "callable"))
 

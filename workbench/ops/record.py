@@ -9,6 +9,7 @@ from workbench.ops.attributes import Attribute
 from workbench.ops.estimates import Estimate
 from workbench.ops.exact import ExactValue
 from workbench.ops.kinds import ELEMENTWISE, Kind
+from workbench.ops.smoothness import Smoothness
 from workbench.ops.special import Special
 
 Probes = Callable[[FloatFormat], Mapping[str, Sequence[float]]]
@@ -30,6 +31,8 @@ class Op:
     # screen leaves in doubt, or everything where there is no screen.
     screen: Callable[..., Array] | None = None
     refine: Callable[..., Estimate] | None = None
+
+    smoothness: Smoothness | None = None  # lets an exhaustive sweep interpolate
 
     # The exact value modulo 2^64, on int64 or uint64 arrays. None: no meaning for integers.
     integer: Callable[..., Array] | None = None

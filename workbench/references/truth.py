@@ -28,8 +28,13 @@ def find_reference(call: Call, operands: Sequence[Array]) -> Array:
     return reference
 
 
-def find_truth(call: Call, operands: Sequence[Array], *, short_cuts: bool = True) -> Truth:
-    """The truth for each row of the operands. Without `short_cuts`, mpmath derives every value."""
+def find_truth(
+    call: Call, operands: Sequence[Array], *, short_cuts: bool = True, screened: Array | None = None
+) -> Truth:
+    """The truth for each row of the operands. Without `short_cuts`, mpmath derives every value.
+
+    `screened` is the op's screen, if the caller has it already.
+    """
     op, target = call.op, call.out_format
     with np.errstate(all="ignore"):
         if isinstance(target, IntegerFormat):
@@ -40,7 +45,8 @@ def find_truth(call: Call, operands: Sequence[Array], *, short_cuts: bool = True
         if op.screen is None:
             return _settle_or_derive(call, operands, _refine(call, operands), target)
 
-        screened = op.screen(*operands, *call.parameters)
+        if screened is None:
+            screened = op.screen(*operands, *call.parameters)
         truth = _empty(len(screened))
         rows = settle(None, screened, MARGIN, target, truth)
         if len(rows):

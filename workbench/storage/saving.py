@@ -15,16 +15,16 @@ import pyarrow.compute as pc
 
 from workbench.exceptions import BadInput
 from workbench.files import check_writable, replacing
-from workbench.results import Sweep
 from workbench.storage import csv_files, parquet_files
 from workbench.storage.columns import from_arrow, to_arrow, value_type
+from workbench.sweep_record import Sweep
 
 FORMAT_VERSION = 1
 _FILE_TYPES = {".csv": csv_files, ".parquet": parquet_files}
 _PACKAGES = ("precision-workbench", "numpy", "ml_dtypes", "scipy", "mpmath", "numba", "wgpu")
 # A sweep's tables lie one under another, and this column says which a row is from.
 _TABLE = "table"
-_SWEEP_TABLES = ("summary", "bins", "worst", "points")
+_SWEEP_TABLES = ("summary", "bins", "worst", "points", "edges")
 
 
 def save(measured: pd.DataFrame | Sweep, path: str | os.PathLike[str]) -> None:
