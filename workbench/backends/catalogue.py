@@ -9,8 +9,8 @@ from workbench.backends.base import Backend, Method, Runner
 from workbench.backends.exact import Exact
 from workbench.backends.function import Function
 from workbench.backends.numpy_backend import NumPy
-from workbench.backends.webgpu import WebGpu
-from workbench.exceptions import BadInput, unknown_name
+from workbench.backends.webgpu import WebGpu, Wgsl
+from workbench.exceptions import BadInput, Unsupported, unknown_name
 from workbench.formats import Array, find_format
 from workbench.formulas import Formula
 from workbench.ops import REDUCTION, Call, Layout
@@ -19,7 +19,9 @@ from workbench.ops import REDUCTION, Call, Layout
 BACKENDS: dict[str, Callable[..., Backend]] = {"numpy": NumPy, "webgpu": WebGpu, "exact": Exact}
 _WITH_DEVICES = ("webgpu",)
 _FLUSHING = "+ftz"
-_KERNELS = ("builtin", "formula")
+KERNELS = ("builtin", "formula")
+
+Kernel = Formula | Wgsl | str | None
 
 
 def as_list(one_or_many: Any) -> list[Any]:
@@ -42,7 +44,7 @@ def prepare_runners(call: Call, backend: Any, kernel: Any, method: Method) -> li
     for each in backends:
         name, found, flushes = find_backend(each)
         for chosen in kernels[:1] if isinstance(found, Exact) else kernels:
-            runner = found.prepare(call, replace(method, kernel=chosen, flushes=flushes))
+            runner = _prepare(found, call, chosen, replace(method, flushes=flushes))
             run = _flushing(call, runner.run) if flushes else runner.run
             runners.append(Runner(run, {"backend": name, **runner.labels}))
     return _numbered(runners, "kernel" if len(kernels) > 1 else "backend")
@@ -67,11 +69,24 @@ def find_backend(spec: Any) -> tuple[str, Backend, bool]:
     return name + colon + device + _FLUSHING * flushes, backend, flushes
 
 
-def _read_kernel(kernel: Any) -> Formula | str | None:
-    if isinstance(kernel, str) and kernel not in _KERNELS:
-        raise unknown_name("kernel", kernel, _KERNELS)
-    if not isinstance(kernel, Formula | str | None):
-        raise BadInput("A kernel comes from wb.formula(...); a function on arrays is a backend=.")
+def _prepare(backend: Backend, call: Call, kernel: Kernel, method: Method) -> Runner:
+    if not isinstance(kernel, Wgsl):
+        return backend.prepare(call, replace(method, kernel=kernel))
+    if isinstance(backend, WebGpu):
+        return kernel.prepare(backend, call, method)
+    if isinstance(backend, Exact):
+        return backend.prepare(call, method)
+    raise Unsupported(f'The kernel {kernel.name} is WGSL, so it runs only on backend="webgpu".')
+
+
+def _read_kernel(kernel: Any) -> Kernel:
+    if isinstance(kernel, str) and kernel not in KERNELS:
+        raise unknown_name("kernel", kernel, KERNELS)
+    if not isinstance(kernel, Kernel):
+        raise BadInput(
+            "A kernel comes from wb.formula(...) or wb.wgsl(...); "
+            "a function on arrays is a backend=."
+        )
     return kernel
 
 

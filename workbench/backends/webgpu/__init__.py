@@ -2,5 +2,7 @@
 
 from workbench.backends.webgpu.backend import WebGpu
 from workbench.backends.webgpu.device import adapters
+from workbench.backends.webgpu.kernels import wgsl
+from workbench.backends.webgpu.source import Wgsl
 
-__all__ = ["WebGpu", "adapters"]
+__all__ = ["WebGpu", "Wgsl", "adapters", "wgsl"]

@@ -1,0 +1,70 @@
+"""What the kernels that are given as WGSL text share: their formats, and errors at their lines."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.backends.base import Method, Runner
+from workbench.backends.webgpu.backend import WebGpu
+from workbench.backends.webgpu.device import Job, ShaderError
+from workbench.exceptions import BadInput, Unsupported
+from workbench.formats import Array, FloatFormat, Format, IntegerFormat, common_format
+from workbench.ops import Call
+
+
+@dataclass(frozen=True, eq=False)
+class Wgsl(ABC):
+    """A kernel in WGSL. Whatever is added to its text leaves every line at its own number."""
+
+    source: str = field(repr=False)
+    name: str
+    origin: str  # the file, for messages
+
+    @abstractmethod
+    def prepare(self, backend: WebGpu, call: Call, method: Method) -> Runner:
+        """Raises Unsupported if the kernel's types do not suit the call or the adapter."""
+
+    def _labels(
+        self, backend: WebGpu, call: Call, method: Method, taken: Sequence[Format], returned: Format
+    ) -> dict[str, Any]:
+        """Check the formats in which the kernel takes its inputs and returns its result."""
+        for each in (*taken, returned):
+            if not backend.has_format(each):
+                raise Unsupported(f"{self.origin} uses {each}, which {backend.description} lacks.")
+        compute = common_format(taken)
+        if method.compute not in (None, compute):
+            raise Unsupported(f"{self.origin} works in {compute}, not in {method.compute}.")
+        for given, wanted in zip(call.formats, taken, strict=True):
+            if not (_holds(wanted, given) or (method.compute and type(given) is type(wanted))):
+                raise Unsupported(
+                    f"{self.origin} takes {wanted}, which cannot hold {given} inputs; "
+                    f'pass dtype="{wanted}".'
+                )
+        if type(returned) is not type(call.out_format):
+            raise Unsupported(f"{self.origin} returns {returned}, but {call.out_format} is due.")
+        return {**backend.device_labels, "kernel": self.name, "compute": compute.name}
+
+    def _run(self, backend: WebGpu, job: Job) -> Array:
+        try:
+            return backend.adapter.run(job)
+        except ShaderError as error:
+            raise BadInput(self._explain(str(error))) from None
+
+    def _explain(self, report: str) -> str:
+        """The runtime's report, headed by the user's own file and line."""
+        report = re.sub(r"(?s)\A.*?Caused by:\s*In wgpu\w+[^\n]*\s*", "", report).rstrip()
+        report = re.sub(r"\AShader '[^']*' ", "", report)
+        # A whole function may be marked first; carets are under the very expression.
+        lines = re.findall(r"^\s*(\d+) │.*\n\s*│[ │]*\^", report, re.M)
+        lines += re.findall(r"┌─ \S*?:(\d+):\d+", report)
+        own = [line for line in lines if int(line) <= self.source.count("\n") + 1]
+        place = f"{self.origin}, line {own[0]}" if own else self.origin
+        return f"{place}: " + re.sub(r"(?<=┌─ )\S*?(?=:\d+:\d+)", lambda _: self.origin, report)
+
+
+def _holds(wide: Format, narrow: Format) -> bool:
+    if isinstance(wide, IntegerFormat) and isinstance(narrow, IntegerFormat):
+        return wide.lowest <= narrow.lowest and narrow.largest <= wide.largest
+    return isinstance(wide, FloatFormat) and isinstance(narrow, FloatFormat) and wide.holds(narrow)
