@@ -1,0 +1,76 @@
+"""`workbench backends`: what this machine can run, and how each device's arithmetic behaves."""
+
+from argparse import ArgumentParser, Namespace
+
+import pandas as pd
+
+from workbench.backends import BACKENDS
+from workbench.backends.catalogue import find_backend
+from workbench.backends.interpreter import Interpreter
+from workbench.backends.webgpu import adapters
+from workbench.backends.webgpu.device import HOW_TO_GET_AN_ADAPTER
+from workbench.cli import DONE
+from workbench.cli.options import add_out_option
+from workbench.exceptions import BadInput
+from workbench.fingerprints import compare_fingerprints, fingerprint
+from workbench.storage.saving import check_destination, load, save
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend", action="append", help="probe only this one, such as webgpu; may be repeated"
+    )
+    parser.add_argument(
+        "--compare",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="show where a saved fingerprint differs; may be repeated",
+    )
+    add_out_option(parser)
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.out:
+        check_destination(arguments.out)
+    saved = [load(path) for path in arguments.compare]
+    for path, table in zip(arguments.compare, saved, strict=True):
+        try:
+            compare_fingerprints(table)
+        except BadInput:
+            raise BadInput(f"{path} is not a fingerprint; --out saves one.") from None
+
+    print(_inventory())
+    chosen = [name for each in arguments.backend or [] for name in each.split(",")]
+    devices = [f"webgpu:{adapter.name}" for adapter in adapters()]
+    measured = fingerprint(chosen or (devices[:1] if saved and devices else ["numpy", *devices]))
+    if arguments.out:
+        save(measured, arguments.out)
+    print("\nWhere the fingerprints differ" if saved else "\nFingerprints")
+    print(_side_by_side(compare_fingerprints(measured, *saved, everything=not saved)))
+    return DONE
+
+
+def _inventory() -> str:
+    lines = []
+    for name in BACKENDS:
+        if name != "webgpu":
+            _, backend, _ = find_backend(name)
+            device = backend.device_labels["device"] if isinstance(backend, Interpreter) else ""
+            lines.append(f"{name:8}{device or 'the reference itself' * (name == 'exact')}")
+            continue
+        for adapter in adapters():
+            notes = ["software adapter" if adapter.is_software else "hardware"]
+            notes += ["the default"] * (adapter is adapters()[0])
+            lines.append(f"{name:8}{adapter.name}: {', '.join(notes + adapter.features)}")
+        if not adapters():
+            lines.append(f"{name:8}no adapter. {HOW_TO_GET_AN_ADAPTER}")
+    return "\n".join(lines)
+
+
+def _side_by_side(comparison: pd.DataFrame) -> str:
+    """Devices' names are long, so the columns are numbered."""
+    numbers = {name: f"[{n}]" for n, name in enumerate(comparison.columns[2:], start=1)}
+    legend = "\n".join(f"{number} {name}" for name, number in numbers.items())
+    table = comparison.rename(columns=numbers).to_string(index=False)
+    return f"{legend}\n\n{table if len(comparison) else 'They agree on every probe.'}"
