@@ -38,6 +38,7 @@ _HOMES = {
     "allowed": "contracts",
     "case_table": "checking",
     "check": "checking",
+    "compare": "sweeps",
     "export_fixture": "tuning",
     "fingerprint": "fingerprints",
     "register_op": "ops.custom",

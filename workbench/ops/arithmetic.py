@@ -9,6 +9,7 @@ from workbench.formats import Array
 from workbench.ops.estimates import error_free, product_plus, quotient, two_product, two_sum
 from workbench.ops.exact import keeping_sign, rational
 from workbench.ops.record import Op, both_signs
+from workbench.ops.smoothness import POWER_LIKE
 from workbench.ops.special import Rule, as_ieee, is_edge, nan_rule
 
 
@@ -74,6 +75,7 @@ OPS = (
         special=as_ieee(np.reciprocal),
         exact=rational(lambda x: 1 / x),
         screen=np.reciprocal,
+        smoothness=POWER_LIKE,
         refine=lambda x: quotient(np.ones_like(x), x),
         formula=lambda xp, x: 1 / x,
         probes=lambda source: {

@@ -9,6 +9,7 @@ from workbench.formulas import Expression, Namespace
 from workbench.ops.estimates import Estimate, choose, near
 from workbench.ops.exact import Context, ExactValue, Near, Real
 from workbench.ops.record import Op, both_signs
+from workbench.ops.smoothness import POWER_LIKE, Smoothness
 from workbench.ops.special import values_at
 
 INF = math.inf
@@ -86,6 +87,7 @@ OPS = (
         special=values_at({INF: 1.0, -INF: -1.0}, keeps_zero=True),
         exact=_erf_exact,
         screen=erf,
+        smoothness=POWER_LIKE,
         refine=lambda x: near(np.sign(x), -np.sign(x) * erfc(np.abs(x))),
         formula=_erf_formula,
         probes=_probes,
@@ -95,6 +97,7 @@ OPS = (
         special=values_at({-INF: 2.0, 0: 1.0, INF: 0.0}),
         exact=lambda mp, x: Near(mp.mpf(2), -erfc_exact(mp, -x)) if x < -6 else erfc_exact(mp, x),
         screen=erfc,
+        smoothness=Smoothness(lambda x: np.where(x < 0, -x / 2, np.minimum(x / 2, 1.5 / x))),
         refine=_erfc_refined,
         formula=_erfc_formula,
         probes=_probes,

@@ -11,10 +11,12 @@ from workbench.formulas import Expression, Namespace
 from workbench.ops.estimates import Estimate, choose, near, near_identity
 from workbench.ops.exact import Context, ExactValue, Near, Real, fraction, rational_power
 from workbench.ops.record import Op, Probes
+from workbench.ops.smoothness import EXPONENTIAL, Smoothness, exponential_reach
 from workbench.ops.special import Rule, values_at
 
 INF = math.inf
 _LOG_SPECIAL = values_at({0: -INF, 1: 0.0, INF: INF}, domain=(0, INF))
+_LOG_SMOOTHNESS = Smoothness(lambda x: np.minimum(x / 2, 64 * np.abs(x - 1)))
 
 
 def exponential_edges(inverse: Callable[[float], float]) -> Probes:
@@ -66,6 +68,7 @@ OPS = (
         special=values_at({-INF: 0.0, 0: 1.0, INF: INF}),
         exact=lambda mp, x: mp.exp(x),
         screen=np.exp,
+        smoothness=EXPONENTIAL,
         refine=lambda x: near(1.0, np.expm1(x)),
         probes=exponential_edges(math.log),
     ),
@@ -74,6 +77,7 @@ OPS = (
         special=_exp2_special,
         exact=lambda mp, x: rational_power(Fraction(2), fraction(x)) or mp.exp(x * mp.ln2),
         screen=np.exp2,
+        smoothness=EXPONENTIAL,
         refine=lambda x: near(1.0, np.expm1(x * math.log(2))),
         probes=exponential_edges(math.log2),
     ),
@@ -82,6 +86,7 @@ OPS = (
         special=values_at({-INF: -1.0, INF: INF}, keeps_zero=True),
         exact=lambda mp, x: Near(-mp.one, mp.exp(x)) if x < -1 else mp.expm1(x),
         screen=np.expm1,
+        smoothness=Smoothness(lambda x: np.where(x < 0, -x / 2, exponential_reach(x))),
         refine=_expm1_refined,
         formula=_expm1_formula,
         probes=lambda source: {
@@ -89,12 +94,20 @@ OPS = (
             "saturation": [-(source.precision + 1) * math.log(2)],
         },
     ),
-    Op("log", special=_LOG_SPECIAL, exact=lambda mp, x: mp.log(x), screen=np.log, aliases=("ln",)),
+    Op(
+        "log",
+        special=_LOG_SPECIAL,
+        exact=lambda mp, x: mp.log(x),
+        screen=np.log,
+        smoothness=_LOG_SMOOTHNESS,
+        aliases=("ln",),
+    ),
     Op(
         "log2",
         special=_LOG_SPECIAL,
         exact=_logarithm(2),
         screen=np.log2,
+        smoothness=_LOG_SMOOTHNESS,
         probes=lambda _: {"exact cases": [0.5, 2.0, 8.0]},
     ),
     Op(
@@ -102,6 +115,7 @@ OPS = (
         special=_LOG_SPECIAL,
         exact=_logarithm(10),
         screen=np.log10,
+        smoothness=_LOG_SMOOTHNESS,
         formula=lambda xp, x: xp.log2(x) * math.log10(2),
         probes=lambda _: {"exact cases": [10.0, 100.0, 1000.0]},
     ),
@@ -110,6 +124,7 @@ OPS = (
         special=values_at({-1: -INF, INF: INF}, keeps_zero=True, domain=(-1, INF)),
         exact=lambda mp, x: mp.log(mp.fadd(1, x, exact=True)),
         screen=np.log1p,
+        smoothness=Smoothness(lambda x: np.minimum(np.abs(x), 1 + x) / 2),
         refine=near_identity(-1 / 2, power=2),
         formula=_log1p_formula,
         probes=lambda source: {"1 + x rounds to 1": [2.0**-source.precision]},

@@ -8,6 +8,7 @@ from workbench.formats import Array, FloatFormat
 from workbench.ops.estimates import Estimate, choose, near, near_identity
 from workbench.ops.exact import Context, ExactValue, Near, Real
 from workbench.ops.record import Op, both_signs
+from workbench.ops.smoothness import EXPONENTIAL, POWER_LIKE, SINGULAR_AT_ONE
 from workbench.ops.special import values_at
 
 INF = math.inf
@@ -50,6 +51,7 @@ OPS = (
         special=_ODD_AND_UNBOUNDED,
         exact=lambda mp, x: mp.sinh(x),
         screen=np.sinh,
+        smoothness=EXPONENTIAL,
         refine=near_identity(1 / 6, power=3),
         probes=_overflow_probes,
     ),
@@ -58,6 +60,7 @@ OPS = (
         special=values_at({0: 1.0, INF: INF, -INF: INF}),
         exact=lambda mp, x: mp.cosh(x),
         screen=np.cosh,
+        smoothness=EXPONENTIAL,
         refine=lambda x: near(1.0, 2 * np.sinh(x / 2) ** 2),
         probes=_overflow_probes,
     ),
@@ -66,6 +69,7 @@ OPS = (
         special=values_at({INF: 1.0, -INF: -1.0}, keeps_zero=True),
         exact=_tanh_exact,
         screen=np.tanh,
+        smoothness=POWER_LIKE,
         refine=_tanh_refined,
         probes=_tanh_probes,
     ),
@@ -74,6 +78,7 @@ OPS = (
         special=_ODD_AND_UNBOUNDED,
         exact=lambda mp, x: mp.asinh(x),
         screen=np.arcsinh,
+        smoothness=POWER_LIKE,
         refine=near_identity(-1 / 6, power=3),
         aliases=("arcsinh",),
         probes=_square_probes,
@@ -83,6 +88,7 @@ OPS = (
         special=values_at({1: 0.0, INF: INF}, domain=(1, INF)),
         exact=lambda mp, x: mp.acosh(x),
         screen=np.arccosh,
+        smoothness=SINGULAR_AT_ONE,
         aliases=("arccosh",),
         probes=_square_probes,
     ),
@@ -91,6 +97,7 @@ OPS = (
         special=values_at({1: INF, -1: -INF}, keeps_zero=True, domain=(-1, 1)),
         exact=lambda mp, x: mp.atanh(x),
         screen=np.arctanh,
+        smoothness=SINGULAR_AT_ONE,
         refine=near_identity(1 / 3, power=3),
         aliases=("arctanh",),
     ),

@@ -12,6 +12,7 @@ from workbench.ops.estimates import Estimate, choose, near, product_plus, two_pr
 from workbench.ops.exact import rational
 from workbench.ops.record import Op
 from workbench.ops.selection import maximum, unrounded
+from workbench.ops.smoothness import POLYNOMIAL, POWER_LIKE, split_at
 from workbench.ops.special import Rule, is_edge, nan_rule, values_at
 
 INF = math.inf
@@ -43,6 +44,10 @@ def _hard_sigmoid_refined(x: Array, alpha: float, beta: float) -> Estimate:
     return choose(np.subtract(line.head, 1) + line.tail >= 0, Estimate(1.0), rising)
 
 
+def _hard_sigmoid_piece(x: Array, alpha: float, beta: float) -> Array:
+    return np.searchsorted([0, 1], alpha * x + beta)
+
+
 def _unit_clamp(x: Fraction) -> Fraction:
     return min(max(x, Fraction(0)), Fraction(1))
 
@@ -63,6 +68,7 @@ OPS = (
         "relu",
         lambda x: maximum(x, 0.0),
         exact=rational(lambda x: max(x, 0)),
+        smoothness=POLYNOMIAL,
         integer=lambda x: np.maximum(x, 0),
         formula=lambda xp, x: xp.max(x, 0),
     ),
@@ -70,6 +76,7 @@ OPS = (
     replace(
         _PRELU,
         name="leaky_relu",
+        smoothness=POLYNOMIAL,
         integer=None,
         arity=1,
         attributes={"alpha": Attribute(0.01, read_coefficient)},
@@ -79,6 +86,7 @@ OPS = (
         special=values_at({INF: 1.0, -INF: -1.0}, keeps_zero=True),
         exact=rational(lambda x: x / (1 + abs(x))),
         screen=lambda x: x / (1 + np.abs(x)),
+        smoothness=POWER_LIKE,
         refine=_softsign_refined,
         formula=lambda xp, x: x / (1 + abs(x)),
         probes=lambda source: {"saturation": [2.0**source.precision]},
@@ -88,6 +96,7 @@ OPS = (
         special=_hard_sigmoid_special,
         exact=rational(lambda x, alpha, beta: _unit_clamp(alpha * x + beta)),
         refine=_hard_sigmoid_refined,
+        smoothness=POLYNOMIAL._replace(piece=_hard_sigmoid_piece),
         formula=lambda xp, x, alpha, beta: xp.clamp(alpha * x + beta, 0, 1),
         attributes={
             "alpha": Attribute(0.2, read_coefficient),
@@ -100,6 +109,7 @@ OPS = (
         special=lambda x: [Rule(x <= -3, -0.0), Rule(~(x < 3) | (x == 0), x)],
         exact=rational(lambda x: x * _unit_clamp(x / 6 + Fraction(1, 2))),
         screen=lambda x: x * (np.clip(x + 3, 0, 6) / 6),
+        smoothness=POLYNOMIAL._replace(piece=split_at(-3, -1.5, 3)),
         refine=lambda x: near(x / 2, x * x / 6),
         formula=lambda xp, x: x * (xp.clamp(x + 3, 0, 6) / 6),
         probes=lambda source: {"corners": [-3.0, 3.0], "6 x overflows": [source.largest / 6]},

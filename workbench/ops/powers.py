@@ -10,6 +10,7 @@ from workbench.formulas import Expression, Namespace
 from workbench.ops.estimates import Estimate, near, remainder_of
 from workbench.ops.exact import Context, ExactValue, Real, fraction, rational_power
 from workbench.ops.record import Op
+from workbench.ops.smoothness import POWER_LIKE
 from workbench.ops.special import Rule, nan_rule, values_at
 
 INF = math.inf
@@ -101,6 +102,7 @@ OPS = (
         special=values_at({INF: INF}, keeps_zero=True, domain=(0, INF)),
         exact=lambda mp, x: rational_power(fraction(x), Fraction(1, 2)) or mp.sqrt(x),
         screen=np.sqrt,
+        smoothness=POWER_LIKE,
         refine=_sqrt_refined,
         probes=lambda _: {"squares": [4.0, 9.0, 576.0]},
     ),
@@ -109,6 +111,7 @@ OPS = (
         special=lambda x: [Rule(~(x >= 0), np.nan), Rule((x == 0) | (x == INF), 1 / x)],
         exact=lambda mp, x: rational_power(fraction(x), Fraction(-1, 2)) or 1 / mp.sqrt(x),
         screen=lambda x: 1 / np.sqrt(x),
+        smoothness=POWER_LIKE,
         formula=lambda xp, x: 1 / xp.sqrt(x),
         aliases=("inverse_sqrt",),
         probes=lambda _: {"squares": [0.25, 4.0]},
@@ -118,6 +121,7 @@ OPS = (
         special=values_at({INF: INF, -INF: -INF}, keeps_zero=True),
         exact=_cbrt_exact,
         screen=np.cbrt,
+        smoothness=POWER_LIKE,
         formula=_cbrt_formula,
         probes=lambda _: {"cubes": [8.0, 27.0, -27.0]},
     ),

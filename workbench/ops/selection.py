@@ -13,12 +13,17 @@ from workbench.ops.attributes import Attribute, read_bound
 from workbench.ops.estimates import Estimate, error_free, two_sum
 from workbench.ops.exact import fraction, keeping_sign, rational
 from workbench.ops.record import Op, both_signs
+from workbench.ops.smoothness import POLYNOMIAL, Smoothness
 from workbench.ops.special import Rule, as_ieee, is_edge
 
 
 def unrounded(name: str, function: Callable[..., Array], **fields: Any) -> Op:
     """An op that `function` computes exactly in float64, special values included."""
     return Op(name, special=as_ieee(function), refine=error_free(function), **fields)
+
+
+# Every float32 from 2^23 on is a whole number.
+_STAIRCASE = Smoothness(lambda x: np.where(np.abs(x) >= 2**23, np.inf, 0))
 
 
 def minimum(x: Array, y: Array | float) -> Array:
@@ -41,7 +46,13 @@ def _to_integer(
         return {"steps": both_signs(0.5, 1.5, 2.0, 2.5, 2.0 ** (source.precision - 1))}
 
     return unrounded(
-        name, function, exact=keeping_sign(exact), integer=np.copy, aliases=aliases, probes=probes
+        name,
+        function,
+        exact=keeping_sign(exact),
+        integer=np.copy,
+        smoothness=_STAIRCASE,
+        aliases=aliases,
+        probes=probes,
     )
 
 
@@ -63,6 +74,7 @@ _CLAMP = Op(
     special=_clamp_special,
     exact=lambda mp, x, low, high: fraction(min(max(x, low), high)),
     refine=error_free(_clamp),
+    smoothness=POLYNOMIAL._replace(piece=lambda x, low, high: (x > low) + 2 * (x > high)),
     integer=lambda x, low, high: np.minimum(np.maximum(x, low), high),
     formula=lambda xp, x, low, high: xp.min(xp.max(x, low), high),
     attributes={
@@ -73,11 +85,29 @@ _CLAMP = Op(
 )
 
 OPS = (
-    unrounded("abs", np.abs, exact=rational(abs), integer=np.abs, aliases=("absolute", "fabs")),
     unrounded(
-        "neg", np.negative, exact=rational(lambda x: -x), integer=np.negative, aliases=("negative",)
+        "abs",
+        np.abs,
+        exact=rational(abs),
+        smoothness=POLYNOMIAL,
+        integer=np.abs,
+        aliases=("absolute", "fabs"),
     ),
-    unrounded("sign", np.sign, exact=rational(lambda x: 1 if x > 0 else -1), integer=np.sign),
+    unrounded(
+        "neg",
+        np.negative,
+        exact=rational(lambda x: -x),
+        smoothness=POLYNOMIAL,
+        integer=np.negative,
+        aliases=("negative",),
+    ),
+    unrounded(
+        "sign",
+        np.sign,
+        exact=rational(lambda x: 1 if x > 0 else -1),
+        smoothness=POLYNOMIAL,
+        integer=np.sign,
+    ),
     _to_integer("floor", np.floor, math.floor),
     _to_integer("ceil", np.ceil, math.ceil),
     _to_integer("round", np.rint, round, "rint", "round_even"),
@@ -89,12 +119,15 @@ OPS = (
         "max", maximum, exact=rational(max), integer=np.maximum, arity=2, aliases=("maximum",)
     ),
     _CLAMP,
-    replace(_CLAMP, arity=3, attributes={}),  # the bounds as inputs, as ONNX and WGSL have them
+    replace(
+        _CLAMP, arity=3, attributes={}, smoothness=None
+    ),  # the bounds as inputs, as ONNX and WGSL have them
     Op(
         "cast",
         special=as_ieee(np.copy),
         exact=rational(lambda x: x),
         refine=_split_integers,
+        smoothness=POLYNOMIAL,
         integer=np.copy,
         formula=lambda xp, x: x,
         aliases=("astype", "convert"),

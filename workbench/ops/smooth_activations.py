@@ -12,6 +12,7 @@ from workbench.ops.error_function import erf, erfc, erfc_exact
 from workbench.ops.estimates import Estimate, choose, near, two_product
 from workbench.ops.exact import Context, ExactValue, Near, Real
 from workbench.ops.record import Op, both_signs
+from workbench.ops.smoothness import POWER_LIKE, Smoothness, exponential_reach, split_at
 from workbench.ops.special import Rule, nan_rule, values_at
 
 INF = math.inf
@@ -40,6 +41,19 @@ def _gelu_argument(x: Array) -> Array:
 
 def _gelu_tanh_gate_exact(mp: Context, x: Real) -> Real:
     return _sigmoid_exact(mp, mp.sqrt(8 / mp.pi) * (x + 44715 * x**3 / 1_000_000))
+
+
+def _exponential_tail_reach(x: Array) -> Array:
+    return np.where(x > 0, x / 2, exponential_reach(x))
+
+
+def _gelu_reach(x: Array) -> Array:
+    return np.where(x > 0, x / 2, np.minimum(-x / 2, -3 / x))
+
+
+def _gelu_tanh_reach(x: Array) -> Array:
+    # The poles are 30 degrees off the real axis, and the tail falls as fast as its argument.
+    return np.where(x > 0, x / 4, np.minimum(-x / 4, 2 / (_GELU_LINEAR + 5 * _GELU_CUBIC * x * x)))
 
 
 def _exponential_probes(source: FloatFormat) -> dict[str, list[float]]:
@@ -107,6 +121,7 @@ OPS = (
             Near(mp.one, -_sigmoid_exact(mp, -x)) if x > 6 else _sigmoid_exact(mp, x)
         ),
         screen=_sigmoid,
+        smoothness=Smoothness(_exponential_tail_reach),
         refine=_sigmoid_refined,
         formula=lambda xp, x: 1 / (1 + xp.exp(-x)),
         aliases=("logistic", "expit"),
@@ -117,6 +132,7 @@ OPS = (
         special=values_at({-INF: 0.0, INF: INF}),
         exact=_softplus_exact,
         screen=lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+        smoothness=Smoothness(_exponential_tail_reach),
         refine=lambda x: near(np.maximum(x, 0), np.log1p(np.exp(-np.abs(x)))),
         formula=lambda xp, x: xp.max(x, 0) + xp.log1p(xp.exp(-abs(x))),
         probes=_exponential_probes,
@@ -127,6 +143,7 @@ OPS = (
         lambda x: np.tanh(x / 2) / 2,
         _sigmoid_exact,
         formula=lambda xp, x: x / (1 + xp.exp(-x)),
+        smoothness=Smoothness(_exponential_tail_reach, split_at(-1.2784645427610738)),
         aliases=("swish",),
         probes=_exponential_probes,
     ),
@@ -136,6 +153,7 @@ OPS = (
         lambda x: erf(_SQRT_HALF * x) / 2,
         lambda mp, x: erfc_exact(mp, -x / mp.sqrt(2)) / 2,
         formula=lambda xp, x: x * (0.5 * xp.erfc(-_SQRT_HALF * x)),  # 1 + erf would cancel
+        smoothness=Smoothness(_gelu_reach, split_at(-0.7517915246935645)),
         probes=_gelu_probes,
     ),
     _gated(
@@ -144,6 +162,7 @@ OPS = (
         lambda x: np.tanh(_gelu_argument(x) / 2) / 2,
         _gelu_tanh_gate_exact,
         formula=lambda xp, x: x * xp.sigmoid(x * (_GELU_LINEAR + _GELU_CUBIC * x * x)),
+        smoothness=Smoothness(_gelu_tanh_reach, split_at(-0.7524614220710163)),
         aliases=("fast_gelu",),
         probes=_gelu_probes,
     ),
@@ -152,6 +171,7 @@ OPS = (
         special=_elu_special,
         exact=_elu_exact,
         screen=lambda x, alpha: np.where(x < 0, alpha * np.expm1(np.minimum(x, 0)), x),
+        smoothness=POWER_LIKE,
         refine=_elu_refined,
         formula=lambda xp, x, alpha: xp.select(x < 0, alpha * xp.expm1(x), x),
         attributes={"alpha": Attribute(1.0, read_coefficient)},

@@ -1,12 +1,16 @@
 """Circular functions and their inverses."""
 
 import math
+from collections.abc import Callable
+from functools import lru_cache
 
+import numba
 import numpy as np
 
 from workbench.formats import Array, FloatFormat
 from workbench.ops.estimates import Estimate, choose, near, near_identity, quotient
 from workbench.ops.record import Op, both_signs
+from workbench.ops.smoothness import POWER_LIKE, SINGULAR_AT_ONE, Smoothness
 from workbench.ops.special import Rule, nan_rule, values_at
 
 INF = math.inf
@@ -18,6 +22,49 @@ def _quarter_turns(first: int, source: FloatFormat) -> list[float]:
     """Every other multiple of pi/2: the first 32, then one in each binade that has room for one."""
     periods = [*range(32), *(2**n for n in range(5, source.precision))]
     return both_signs(*((first + 2 * n) * math.pi / 2 for n in periods))
+
+
+def _quadrant(x: Array) -> Array:
+    return np.where(np.isnan(x), 0, np.floor(x / (math.pi / 2)))
+
+
+def _tan_reach(x: Array) -> Array:
+    return np.minimum(32 * np.abs(np.sin(x)), np.abs(np.cos(x)) / 2)
+
+
+@lru_cache(maxsize=8)
+def _turns(step: float, count: int) -> Array:
+    angles = step * np.arange(count)
+    return np.array([np.cos(angles), np.sin(angles)])
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _add_angles(x: Array, turns: Array, has_sine: bool, has_cosine: bool) -> Array:
+    """The sine, the cosine or their quotient, from each row's first angle and the turns after."""
+    values = np.empty_like(x)
+    for row in range(len(x)):
+        first_sine, first_cosine = math.sin(x[row, 0]), math.cos(x[row, 0])
+        for k in range(x.shape[1]):
+            sine = first_sine * turns[0, k] + first_cosine * turns[1, k] if has_sine else 1.0
+            cosine = first_cosine * turns[0, k] - first_sine * turns[1, k] if has_cosine else 1.0
+            value = sine / cosine if has_sine and has_cosine else sine * cosine
+            # Each sum is right to 2^-51, which is within the margin unless it has cancelled.
+            values[row, k] = value if min(abs(sine), abs(cosine)) > 2.0**-7 else np.nan
+    return values
+
+
+def _by_angle_addition(function: np.ufunc) -> Callable[[Array, float], Array]:
+    def screen_grid(x: Array, step: float) -> Array:
+        turns = _turns(step, x.shape[1])
+        values = _add_angles(x, turns, function is not np.cos, function is not np.sin).ravel()
+        cancelled = np.flatnonzero(np.isnan(values))
+        values[cancelled] = function(x.ravel()[cancelled])
+        return values
+
+    return screen_grid
+
+
+_sin_grid, _cos_grid, _tan_grid = map(_by_angle_addition, (np.sin, np.cos, np.tan))
 
 
 def _atan2_special(y: Array, x: Array) -> list[Rule]:
@@ -46,6 +93,9 @@ OPS = (
         special=_ODD_AND_PERIODIC,
         exact=lambda mp, x: mp.sin(x),
         screen=np.sin,
+        smoothness=Smoothness(
+            lambda x: np.minimum(32 * np.abs(np.sin(x)), 2), _quadrant, _sin_grid
+        ),
         refine=near_identity(-1 / 6, power=3),
         probes=lambda source: {"zeros": _quarter_turns(0, source)},
     ),
@@ -54,6 +104,9 @@ OPS = (
         special=values_at({0: 1.0, INF: math.nan, -INF: math.nan}),
         exact=lambda mp, x: mp.cos(x),
         screen=np.cos,
+        smoothness=Smoothness(
+            lambda x: np.minimum(32 * np.abs(np.cos(x)), 2), _quadrant, _cos_grid
+        ),
         refine=lambda x: near(1.0, -2 * np.sin(x / 2) ** 2),
         probes=lambda source: {"zeros": _quarter_turns(1, source)},
     ),
@@ -62,6 +115,7 @@ OPS = (
         special=_ODD_AND_PERIODIC,
         exact=lambda mp, x: mp.tan(x),
         screen=np.tan,
+        smoothness=Smoothness(_tan_reach, _quadrant, _tan_grid),
         refine=near_identity(1 / 3, power=3),
         probes=lambda source: {
             "poles": _quarter_turns(1, source),
@@ -73,6 +127,7 @@ OPS = (
         special=values_at({}, keeps_zero=True, domain=(-1, 1)),
         exact=lambda mp, x: mp.asin(x),
         screen=np.arcsin,
+        smoothness=SINGULAR_AT_ONE,
         refine=near_identity(1 / 6, power=3),
         aliases=("arcsin",),
     ),
@@ -81,6 +136,7 @@ OPS = (
         special=values_at({1: 0.0}, domain=(-1, 1)),
         exact=lambda mp, x: mp.acos(x),
         screen=np.arccos,
+        smoothness=SINGULAR_AT_ONE,
         aliases=("arccos",),
     ),
     Op(
@@ -88,6 +144,7 @@ OPS = (
         special=values_at({}, keeps_zero=True),
         exact=lambda mp, x: mp.atan(x),
         screen=np.arctan,
+        smoothness=POWER_LIKE,
         refine=near_identity(-1 / 3, power=3),
         aliases=("arctan",),
     ),

@@ -1,0 +1,97 @@
+"""An axis for floats: logarithmic on each side of zero, with places for infinities and NaN."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from workbench.formats import Array
+
+# Values whose magnitudes span no more than this factor read better on a linear axis.
+_LINEAR_UP_TO = 16
+_MARGIN = 0.015
+
+
+@dataclass(frozen=True)
+class FloatAxis:
+    """Position is `log2(1 + |x| / unit)` with the sign of x or, without a unit, x itself."""
+
+    low: float
+    high: float
+    unit: float | None
+    beyond: tuple[str, ...] = ()  # those of "-inf", "inf" and "nan" that have a place
+
+    @classmethod
+    def fitting(cls, values: Array, finest: float = 0.0) -> Self:
+        """An axis for these values, which need not tell apart magnitudes under `finest`."""
+        is_integer, values = values.dtype.kind in "iu", values.astype(np.float64)
+        finite = values[np.isfinite(values)]
+        beyond = tuple(map(str, np.unique(values[~np.isfinite(values)]).tolist()))
+        low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
+        sizes = np.abs(finite[finite != 0])
+        # Evenly spaced values have a median near their maximum, however close one comes to zero.
+        is_even = not len(sizes) or np.quantile(sizes, 0.2) >= sizes.max() / _LINEAR_UP_TO
+        unit = None if is_integer or is_even else max(float(sizes.min()), finest)
+        return cls(low, high, unit, beyond)
+
+    def _scaled(self, values: Any) -> Array:
+        values = np.asarray(values, np.float64)
+        if self.unit is None:
+            return values
+        with np.errstate(divide="ignore", invalid="ignore"):  # in logs, as the ratio may overflow
+            return np.sign(values) * np.logaddexp2(0, np.log2(abs(values)) - math.log2(self.unit))
+
+    def value_at(self, position: float) -> float:
+        """The finite value nearest to a position."""
+        start, end = self.ends
+        if self.unit is None or not start < position < end:
+            return self.low if position <= start else self.high if position >= end else position
+        size = 2 ** (abs(position) + math.log2(self.unit)) - self.unit
+        return math.copysign(max(size, 0.0), position)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        start, end = self._scaled([self.low, self.high]).tolist()
+        return start, end
+
+    @property
+    def length(self) -> float:
+        start, end = self.ends
+        return end - start or abs(end) or 1.0
+
+    def positions(self, values: Array) -> Array:
+        (start, end), gap = self.ends, 0.07 * self.length
+        nan = end + gap * (1 + ("inf" in self.beyond))
+        return np.nan_to_num(self._scaled(values), nan=nan, posinf=end + gap, neginf=start - gap)
+
+    def layout(self, most_ticks: int) -> dict[str, Any]:
+        places = self.positions(np.array([self.low, self.high, *map(float, self.beyond)]))
+        margin = self.length * (_MARGIN + 0.02 * bool(self.beyond))
+        layout: dict[str, Any] = {"range": [places.min() - margin, places.max() + margin]}
+        if self.unit is None and not self.beyond:
+            return layout | {"nticks": most_ticks}
+        values = self._log_ticks(most_ticks) if self.unit else [self.low, self.high]
+        values = [*values, *map(float, self.beyond)]
+        names = {"inf": "∞", "-inf": "-∞", "nan": "NaN"}
+        labels = [names.get(str(x), f"{x:.4g}".replace("e+", "e")) for x in values]
+        labels = [each.replace("e0", "e").replace("e-0", "e-") for each in labels]
+        ticks = {"tickvals": self.positions(np.array(values)).tolist(), "ticktext": labels}
+        return layout | ticks | {"tickangle": 0}
+
+    def _log_ticks(self, most: int) -> list[float]:
+        """Zero, one and then the roundest numbers that keep clear of those already placed."""
+        stride = max(math.ceil(self.length * math.log10(2) / most), 1)
+        stride = next(each for each in (1, 2, 3, 5, 10, 15, 20, 25, 50, 100, 400) if each >= stride)
+        powers = sorted(range(-323, 309), key=lambda power: (power % stride != 0, abs(power)))
+        powers = [power for power in powers if power % stride == 0]
+        sizes = [digit * 10.0**power for digit in (1, 3)[: 1 + (stride == 1)] for power in powers]
+        candidates = np.array([0.0, *(sign * size for size in sizes for sign in (1, -1))])
+        candidates = candidates[(self.low <= candidates) & (candidates <= self.high)]
+        taken = self.positions(np.array(self.beyond, np.float64)).tolist()
+        ticks = []
+        for value, place in zip(candidates.tolist(), self._scaled(candidates), strict=True):
+            if all(abs(place - other) > 0.8 * self.length / most for other in taken):
+                ticks.append(value)
+                taken.append(place)
+        return sorted(ticks)

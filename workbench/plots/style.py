@@ -1,0 +1,85 @@
+"""The look that every figure shares, and the words in its titles and hover text."""
+
+import html
+import math
+import textwrap
+from typing import Any
+
+import plotly.graph_objects as go
+
+Labels = Any  # a row of a table, or a dict like one
+
+# Okabe and Ito's colours, which stay apart under each kind of colour blindness.
+BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+PURPLE, SKY, INK, GREY, GRID = "#CC79A7", "#56B4E9", "#24292F", "#6E7781", "#E6E9ED"
+COLOURS = (BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, INK)
+# Light to dark, and of one hue, so that the marks stand out on it.
+ERROR_SCALE = ("#F2F7FC", "#C6DBEF", "#6BAED6", "#2171B5", "#08306B")
+
+# Each status that is more than a rounding error has a shape as well as a colour.
+MARKS = {
+    "zero_sign": {"symbol": "circle-open", "color": GREY},
+    "flushed_input": {"symbol": "triangle-down", "color": GREEN},
+    "flushed_output": {"symbol": "square", "color": ORANGE},
+    "spurious_nan": {"symbol": "x", "color": VERMILION},
+    "missed_nan": {"symbol": "cross", "color": INK},
+    "spurious_inf": {"symbol": "triangle-up", "color": PURPLE},
+    "missed_inf": {"symbol": "diamond", "color": SKY},
+}
+
+_AXIS = {
+    "gridcolor": GRID,
+    "linecolor": GREY,
+    "zeroline": False,
+    "automargin": True,
+    "exponentformat": "e",
+    "title": {"standoff": 8},
+}
+# A figure brings its own white ground, so it reads the same on a light page and a dark one.
+TEMPLATE = go.layout.Template(
+    layout={
+        "paper_bgcolor": "white",
+        "plot_bgcolor": "white",
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
+        "colorway": COLOURS,
+        "title": {"x": 0.01, "y": 1, "yanchor": "top", "pad": {"t": 14}, "font": {"size": 16}},
+        "legend": {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"},
+        "hoverlabel": {"bgcolor": "white", "font": {"family": "monospace"}, "align": "left"},
+        "margin": {"l": 60, "r": 24, "t": 60, "b": 50},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+)
+
+
+def text(words: object, width: int | None = None) -> str:
+    """Users' words as Plotly text, in which tags and $ would otherwise have a meaning."""
+    plain = str(words) if width is None else textwrap.shorten(str(words), width, placeholder="…")
+    return html.escape(plain, quote=False).replace("$", "&#36;")
+
+
+def runner_name(labels: Labels) -> str:
+    """The backend and kernel, with whatever else a reader must know to trust the figure."""
+    kernel = "" if labels["kernel"] in ("reference", "callable", "unknown") else labels["kernel"]
+    is_widened = labels["compute"] not in (labels["dtype"], "exact")
+    notes = [f"computed in {labels['compute']}"] * is_widened + ["software"] * bool(
+        labels["software"]
+    )
+    name = " · ".join(filter(None, [labels["backend"], kernel]))
+    return text(f"{name} ({', '.join(notes)})" if notes else name)
+
+
+def call_name(labels: Labels) -> str:
+    out = "" if labels["out_dtype"] == labels["dtype"] else f" to {labels['out_dtype']}"
+    return text(f"{labels['op']} in {labels['dtype']}{out}")
+
+
+def decimal_and_hex(value: float) -> str:
+    if isinstance(value, int):
+        return f"{value} ({value:#x})"
+    if not math.isfinite(value):
+        return str(value)
+    digits, _, power = value.hex().partition("p")
+    digits = digits.rstrip("0").rstrip(".")
+    # Nine digits tell apart any two float32 values.
+    return f"{value:.{9 if len(digits) <= 11 else 17}g} ({digits}p{power})"

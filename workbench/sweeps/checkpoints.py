@@ -1,0 +1,71 @@
+"""A sweep's findings so far, on disk, so that it can go on after a kill."""
+
+import hashlib
+import json
+import os
+import time
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.exceptions import BadInput
+from workbench.files import check_writable, replacing
+from workbench.sampling import Sampled, batch_at
+from workbench.sweeps.surveying import Findings, Surveyor
+
+_FORMAT_VERSION = 1
+_SECONDS_BETWEEN_SAVES = 1.0
+
+
+def behaviour(surveyor: Surveyor) -> str:
+    """A digest of the kernels' results on a sample, since a kernel can change and keep its name."""
+    sample = Sampled(surveyor.spans, 1024, 1024, 0, surveyor.call.op)
+    results = surveyor.run(batch_at(sample.spans, sample.draw(0, sample.count)).inputs)
+    return hashlib.sha256(b"".join(each.tobytes() for each in results)).hexdigest()
+
+
+class Checkpoint:
+    def __init__(self, path: str | os.PathLike[str], identity: Mapping[str, Any]) -> None:
+        self.path = check_writable(path)
+        self.identity = json.loads(json.dumps({"format_version": _FORMAT_VERSION, **identity}))
+        self._saved_at = time.monotonic()
+
+    def restore(self, found: Sequence[Findings]) -> int:
+        """Fill in `found`, and return how many batches it holds."""
+        if not self.path.exists():
+            return 0
+        try:
+            with np.load(self.path) as stored:
+                self._check(json.loads(stored["identity"].item()))
+                for key, record, name in _fields(found):
+                    setattr(record, name, stored[key][()])
+                return int(stored["done"])
+        except BadInput:
+            raise
+        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise BadInput(
+                f"{self.path} is not a sweep's checkpoint; name another file."
+            ) from error
+
+    def _check(self, identity: Mapping[str, Any]) -> None:
+        for name, value in self.identity.items():
+            if identity.get(name) != value:
+                raise BadInput(
+                    f"The checkpoint {self.path} is of another sweep: {name} was "
+                    f"{identity.get(name)}, and is now {value}. Delete it, or name another file."
+                )
+
+    def save_if_due(self, found: Sequence[Findings], done: int, *, is_last: bool) -> None:
+        if is_last or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            arrays = {key: getattr(record, name) for key, record, name in _fields(found)}
+            with replacing(self.path) as file:
+                np.savez(file, identity=json.dumps(self.identity), done=done, **arrays)
+            self._saved_at = time.monotonic()
+
+
+def _fields(found: Sequence[Findings]) -> Iterator[tuple[str, Any, str]]:
+    for n, (tally, edges) in enumerate(found):
+        for part, record in {"tally": tally, **edges}.items():
+            yield from ((f"{n}.{part}.{name}", record, name) for name in vars(record))

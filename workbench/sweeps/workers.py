@@ -1,0 +1,80 @@
+"""Spreading batches over threads or a Dask cluster. Their findings come back in order."""
+
+import os
+import socket
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeVar
+
+from workbench.exceptions import BadInput, DeviceError
+from workbench.sampling import Batch
+from workbench.sweeps.surveying import Findings, Surveyor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Workers:
+    executor: Executor
+    count: int
+    surveyor: Surveyor
+    machine: Mapping[str, Any]  # of the workers, which need not be this process's
+
+    def survey(
+        self, make: Callable[[T], Batch], keys: Iterable[T]
+    ) -> Generator[list[Findings], None, None]:
+        """The findings of `make(key)` for each key. Only a few batches are under way at once."""
+        pending: deque[Future[Any]] = deque()
+        try:
+            for key in keys:
+                pending.append(self.executor.submit(_survey, self.surveyor, make, key))
+                if len(pending) > 8 * self.count:
+                    yield self._checked(*pending.popleft().result())
+            while pending:
+                yield self._checked(*pending.popleft().result())
+        finally:
+            for future in pending:
+                future.cancel()
+
+    def _checked(self, host: str, machine: Mapping[str, Any], found: T) -> T:
+        if machine != self.machine:
+            raise DeviceError(
+                f"A worker on {host} has {describe(machine)}, but another has "
+                f"{describe(self.machine)}. One sweep needs workers that are all alike."
+            )
+        return found
+
+
+def _survey(surveyor: Surveyor, make: Callable[[T], Batch], key: T) -> tuple[Any, ...]:
+    return socket.gethostname(), surveyor.machine(), surveyor.survey(make(key))
+
+
+def describe(machine: Mapping[str, Any]) -> str:
+    devices = (f"{each['backend']} on {each['device']}" for each in machine["labels"])
+    return f"the processor {machine['processor']} and {', '.join(dict.fromkeys(devices))}"
+
+
+@contextmanager
+def hired(workers: Any, surveyor: Surveyor) -> Iterator[Workers]:
+    """`workers` is a number of threads, None for one per core, or a Dask Client."""
+    if hasattr(workers, "get_executor"):
+        count = max(sum(workers.nthreads().values()), 1)
+        with workers.get_executor(pure=False) as executor:
+            yield Workers(executor, count, surveyor, executor.submit(surveyor.machine).result())
+        return
+    count = _cores() if workers is None else workers
+    if not isinstance(count, Integral) or count < 1:
+        raise BadInput(f"workers must be a positive number or a Dask Client, not {workers!r}.")
+    machine = surveyor.machine()
+    # One more thread waits for the device while the others score.
+    waits = any(each["backend"].startswith("webgpu") for each in machine["labels"])
+    with ThreadPoolExecutor(int(count) + waits, thread_name_prefix="sweep") as executor:
+        yield Workers(executor, int(count), surveyor, machine)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
