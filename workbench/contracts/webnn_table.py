@@ -1,0 +1,95 @@
+"""The contract `webnn`: the tolerances of WebNN's conformance tests, around the reference."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.contracts.records import Bounder, Bounds, Contract, Subject
+from workbench.exceptions import Unsupported
+from workbench.formats import FLOAT16, FLOAT32, Array, FloatFormat, IntegerFormat
+from workbench.references import find_reference
+
+VERSION = "2025-03"
+SOURCES = (
+    "web-platform-tests, webnn/conformance_tests and webnn/resources/utils.js: "
+    "BruceDai/wpt 0556bbc4 (2025-03)",
+)
+
+
+class Steps(NamedTuple):
+    """WebNN's ULP: a distance between bit patterns."""
+
+    float32: int
+    float16: int
+    per_term: int = 0  # further steps for each term of a reduction
+
+
+class Absolute(NamedTuple):
+    float32: float
+    float16: float
+
+
+def _each(names: str, tolerance: Steps | Absolute) -> dict[str, Steps | Absolute]:
+    return dict.fromkeys(names.split(), tolerance)
+
+
+TOLERANCES: Mapping[str, Steps | Absolute] = {
+    **_each("abs neg sign ceil floor clamp relu min reduce_max reduce_min", Steps(0, 0)),
+    **_each("add sub mul max sqrt prelu cast", Steps(1, 1)),
+    **_each("div reciprocal hard_sigmoid", Steps(2, 2)),
+    **_each("elu gelu softplus", Steps(18, 18)),
+    **_each("sin cos tan tanh erf", Absolute(2**-10, 2**-9)),
+    "log": Absolute(2**-10, 2**-10),
+    "exp": Steps(32, 1),
+    "pow": Steps(32, 2),
+    "sigmoid": Steps(34, 10),
+    "leaky_relu": Steps(1, 2),
+    "softsign": Steps(3, 3),
+    "hard_swish": Steps(4, 4),
+    **_each("reduce_sum reduce_l1 reduce_product", Steps(0, 0, per_term=1)),
+    "reduce_mean": Steps(2, 2, per_term=1),
+    "reduce_log_sum": Steps(18, 18, per_term=1),
+    "reduce_sum_square": Steps(0, 0, per_term=2),
+    "reduce_l2": Steps(1, 1, per_term=2),
+    "reduce_log_sum_exp": Steps(18, 18, per_term=2),
+}
+
+
+def _prepare(subject: Subject) -> Bounder:
+    call, target = subject.call, subject.call.out_format
+    if isinstance(target, FloatFormat) and target not in (FLOAT32, FLOAT16):
+        raise Unsupported(f"WebNN has no {target}, so it sets no bound.")
+    tolerance = TOLERANCES.get(call.op.name)
+
+    def bound(operands: Sequence[Array]) -> Bounds:
+        if tolerance is None:
+            return Bounds(np.full(len(operands[0]), -np.inf), np.full(len(operands[0]), np.inf))
+        reference = find_reference(call, operands)
+        wide = target.widen(reference)
+        if isinstance(target, IntegerFormat):
+            return Bounds(wide, wide)
+        amount = tolerance.float32 if target is FLOAT32 else tolerance.float16
+        if isinstance(tolerance, Absolute):
+            return Bounds(wide - amount, wide + amount)
+        steps = int(amount) + tolerance.per_term * int(np.prod(operands[0].shape[1:]))
+        return _steps_around(reference, steps, target)
+
+    return bound
+
+
+def _steps_around(reference: Array, steps: int, target: FloatFormat) -> Bounds:
+    infinity = int(np.array(np.inf, target.dtype).view(target.unsigned))
+    size = np.abs(reference).view(target.unsigned).astype(np.int64)
+    # float16 patterns are subtracted as they are, which puts the other sign far away.
+    inner = np.clip(size - steps, 0 if target is FLOAT16 else -infinity, infinity)
+    outer = np.minimum(size + steps, infinity)
+    sign = np.where(np.isnan(reference), np.nan, np.where(np.signbit(reference), -1.0, 1.0))
+    ends = [
+        sign * np.sign(end) * target.widen(np.abs(end).astype(target.unsigned).view(target.dtype))
+        for end in (inner, outer)
+    ]
+    return Bounds(np.minimum(*ends), np.maximum(*ends))
+
+
+WEBNN = Contract("webnn", VERSION, SOURCES, _prepare, depends_on_kernel=False)
