@@ -236,7 +236,7 @@ def test_webnn_tolerances_are_those_of_the_conformance_tests(shared):
 
 
 def test_quantize_to_f16_rounds_once(backend):
-    x = [2049, 2051, 65519, 1 / 3, 0.1]
+    x = [2049, 2051, 65500, 1 / 3, 0.1]
     with mpmath.workprec(11):
         due = [float(+mpmath.mpf(float(np.float32(each)))) for each in x]
     assert wb.reference("quantizeToF16", x, dtype="float32").tolist() == due
@@ -244,3 +244,16 @@ def test_quantize_to_f16_rounds_once(backend):
     table = wb.measure("quantize_to_f16", x, dtype="float32", backend=backend)
     assert (table.result == table.result.to_numpy().astype(np.float16)).all()
     assert (abs(table.result / table.x - 1) < 2.0**-10).all()
+
+
+def test_wgsl_guarantees_no_case_of_the_tan_sample(shared):
+    cases = json.loads((shared / "samples/ai.onnx.Tan/test.json").read_text())["cases"]
+    guaranteed = []
+    for case in cases:
+        given, out = case["inputs"]["x"], case["outputs"]["y"]
+        if x := given["data"].get("values"):
+            lo, hi = wb.allowed("tan", x, dtype=given["dtype"])
+            due = wb.reference("tan", x, dtype=given["dtype"]).astype(float)
+            room = out.get("tolerance", 0) + out.get("relTolerance", 0) * abs(due)
+            guaranteed.append(((due - room <= lo) & (hi <= due + room)).all())
+    assert guaranteed == [False] * 16

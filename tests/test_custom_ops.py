@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from workbench.ops import OPS, bind, catalogue
-from workbench.references import audit
+from workbench.references import audit, find_reference
 from workbench.references.conditioning import condition_number
 
 INF, NAN = math.inf, math.nan
@@ -119,6 +119,16 @@ def test_it_works_as_a_built_in_does(backend):
     assert wb.trace("celu", -1e-6, **options).cause[0] == "cancellation"
     as_step = wb.formula(lambda xp, x: xp.celu(x))
     assert wb.measure("elu", -2, dtype="float32", kernel=as_step).ulp_distance[0] < 4
+
+
+def test_it_can_be_swept_on_threads_and_sent_to_other_processes():
+    wb.register_op("mine", lambda mp, x: mp.exp(x) - 1, formula=lambda xp, x: xp.expm1(x))
+    options = {"dtype": "float16", "over": (-0.5, -0.25), "samples": "all", "workers": 2}
+    mine, built_in = (wb.sweep(name, **options).summary for name in ("mine", "expm1"))
+    assert mine.max_ulp[0] == pytest.approx(built_in.max_ulp[0], abs=1e-6)
+    cloudpickle = pytest.importorskip("cloudpickle")
+    call, stored = bind("mine", [[1.0]], "float64")
+    assert find_reference(cloudpickle.loads(cloudpickle.dumps(call)), stored) == math.expm1(1)
 
 
 def test_a_screen_spares_mpmath_and_is_audited():

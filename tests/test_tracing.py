@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from workbench.ops import ELEMENTWISE, OPS
+from workbench.plots.steps import trace_steps
 
 FLOAT_OPS = [op for op in OPS if op.kind is ELEMENTWISE and not op.converts]
 
@@ -103,3 +104,17 @@ def test_a_trace_saves_and_may_be_empty(tmp_path):
 def test_bad_requests(options, message):
     with pytest.raises(wb.BadInput, match=message):
         wb.trace("abs", 1, **{"dtype": "float32", **options})
+
+
+def test_the_figure_shows_the_worst_element_and_marks_the_cause():
+    kernel = wb.formula(lambda xp, x: x / (1 + xp.exp(-x)), "<b>mine</b>")
+    steps = wb.trace("silu", [1, -12], dtype="float16", kernel=kernel)
+    figure = trace_steps(steps)
+    assert figure.layout.title.text == "silu in float16 at x = -12: overflow in v2 = exp(v1)"
+    assert "&lt;b&gt;mine" in figure.layout.title.subtitle.text
+    assert list(figure.layout.yaxis.ticktext) == steps.step[:5].tolist()
+    assert [(each.text, each.y) for each in figure.layout.annotations] == [("<b>overflow</b>", 2)]
+    assert figure.data[0].x[2] == pytest.approx(12 / math.log(10))
+    assert "x = 1:" in trace_steps(steps, element=0).layout.title.text
+    with pytest.raises(wb.BadInput, match="no element 5"):
+        trace_steps(steps, element=5)

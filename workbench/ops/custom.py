@@ -55,16 +55,11 @@ def register_op(
     function, arity, defaults = _read_signature(name, exact)
     user, stated = UserFunction(name, function), _stated_rules(arity, domain, special or {})
 
-    # The rules and the exact function ask for the same rows in turn. Signs tell the zeros apart.
-    @lru_cache(maxsize=4 * CHUNK)
-    def remembered(arguments: tuple[Value, ...], signs: tuple[bool, ...]) -> Value:
-        return user.value(arguments)
-
     def value_at(*arguments: Value) -> Value:
-        return remembered(arguments, tuple(math.copysign(1, each) < 0 for each in arguments))
+        return _remembered(user, arguments, tuple(math.copysign(1, each) < 0 for each in arguments))
 
     def exact_value(mp: Context, *arguments: Real) -> ExactValue:
-        return _as_fraction(value_at(*(mpmath.mp.make_mpf(each._mpf_) for each in arguments)))
+        return _as_fraction(value_at(*map(_in_global_context, arguments)))
 
     def rules(*arguments: Any) -> list[Rule]:
         fixed = stated(*arguments[:arity])
@@ -92,6 +87,21 @@ def register_op(
     )
 
 
+@lru_cache(maxsize=4 * CHUNK)
+def _remembered(user: UserFunction, arguments: tuple[Value, ...], signs: tuple[bool, ...]) -> Value:
+    """The rules and the exact function ask for the same rows in turn. `signs` tells 0 from -0."""
+    return user.value(arguments)
+
+
+# The op's closures reach mpmath through these, because Dask cannot pickle that module.
+def _global_context() -> Context:
+    return mpmath.mp
+
+
+def _in_global_context(number: Real) -> Real:
+    return mpmath.mp.make_mpf(number._mpf_)
+
+
 def _read_signature(name: str, exact: Any) -> tuple[Callable[..., Real], int, dict[str, Any]]:
     """The function of inputs and attributes in a row, its arity, and the attributes' defaults."""
     if not callable(exact):
@@ -101,8 +111,8 @@ def _read_signature(name: str, exact: Any) -> tuple[Callable[..., Real], int, di
         for each in inspect.signature(exact).parameters.values()
         if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
-    context = [mpmath.mp] if parameters and parameters[0].name in ("mp", "ctx") else []
-    arity = sum(each.default is each.empty for each in parameters) - len(context)
+    takes_context = bool(parameters) and parameters[0].name in ("mp", "ctx")
+    arity = sum(each.default is each.empty for each in parameters) - takes_context
     defaults = {
         each.name: each.default for each in parameters if type(each.default) in (int, float)
     }
@@ -111,7 +121,7 @@ def _read_signature(name: str, exact: Any) -> tuple[Callable[..., Real], int, di
 
     def function(*arguments: Real) -> Real:
         attributes = dict(zip(defaults, arguments[arity:], strict=True))
-        return exact(*context, *arguments[:arity], **attributes)
+        return exact(*[_global_context()] * takes_context, *arguments[:arity], **attributes)
 
     return function, arity, defaults
 

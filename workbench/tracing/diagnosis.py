@@ -12,7 +12,7 @@ from workbench.ops.exact import Context, Real
 from workbench.tracing.stepping import Step
 
 EVENTS = (
-    *("overflow", "pole", "invalid", "flush", "underflow"),
+    *("flush", "overflow", "pole", "invalid", "underflow"),
     *("inaccurate", "cancellation", "amplification"),
 )
 # An error beyond this many ULPs is more than a few roundings explain.
@@ -60,13 +60,13 @@ def events_of(step: Step, relative: dict[Step, Array], compute: FloatFormat) -> 
         is_infinite = np.isnan(value) & np.array([abs(x) > compute.largest for x in step.exact])
 
     epsilon = 2.0 ** (1 - compute.precision)
-    carried = reduce(np.maximum, (relative[x] for x in step.operands), np.zeros_like(value))
+    carried = _carried(step, relative)
     amplifies = is_wrong(relative[step], compute) & (relative[step] > _AMPLIFICATION * carried)
     conditions = {
-        "overflow": is_infinite & all_finite & ~at_pole,
-        "pole": is_infinite & all_finite & ~np.isin(own.status, _FLUSHED),
-        "invalid": np.isnan(value) & ~any_nan & ~np.isin(own.status, _FLUSHED),
         "flush": np.isin(own.status, _FLUSHED),
+        "overflow": is_infinite & all_finite & ~at_pole,
+        "pole": is_infinite & all_finite,
+        "invalid": np.isnan(value) & ~any_nan,
         "underflow": (np.abs(value) < compute.smallest_normal)
         & (own.rel_error > epsilon)
         & (np.abs(own.ulp_error) <= HARMFUL_ULPS),
@@ -76,6 +76,19 @@ def events_of(step: Step, relative: dict[Step, Array], compute: FloatFormat) -> 
         "amplification": amplifies,
     }
     return np.select([conditions[name] for name in EVENTS], EVENTS, "")
+
+
+def bits_lost(step: Step, relative: dict[Step, Array], compute: FloatFormat) -> Array:
+    """How many fewer right bits a step has than the worst of its operands."""
+    before, after = (
+        np.log2(np.clip(error, 2.0**-compute.precision, 1))
+        for error in (_carried(step, relative), relative[step])
+    )
+    return np.maximum(after - before, 0) * (step.name not in CONDITIONS)
+
+
+def _carried(step: Step, relative: dict[Step, Array]) -> Array:
+    return reduce(np.maximum, (relative[x] for x in step.operands), np.zeros(len(step.value)))
 
 
 def reaching(steps: Sequence[Step], passes: Callable[[Step], Array | bool]) -> dict[Step, Array]:

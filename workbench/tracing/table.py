@@ -19,7 +19,14 @@ from workbench.ops import ELEMENTWISE, INPUT_NAMES, Call, bind, merge_attrs
 from workbench.ops.exact import Context, Real
 from workbench.references import find_truth
 from workbench.results import labelled_frame
-from workbench.tracing.diagnosis import HARMFUL_ULPS, drift, events_of, is_wrong, reaching
+from workbench.tracing.diagnosis import (
+    HARMFUL_ULPS,
+    bits_lost,
+    drift,
+    events_of,
+    is_wrong,
+    reaching,
+)
 from workbench.tracing.stepping import Step, Stepper, score
 
 _FEWEST_BITS = 1024
@@ -68,7 +75,7 @@ def trace(
     with np.errstate(all="ignore"):
         by_step = _step_columns(mp, steps, working)
         by_element = _split_error(mp, call, data.operands, steps[-1], result)
-        by_element |= _causes(call, steps, by_step, by_element)
+        by_element |= _causes(call, data.operands, steps, by_step, by_element)
 
     shown = [n for n, step in enumerate(steps) if step.is_shown]
     inputs_shown = zip(INPUT_NAMES, call.formats, data.operands, strict=False)
@@ -96,6 +103,7 @@ def _step_columns(mp: Context, steps: Sequence[Step], compute: FloatFormat) -> d
         "status": [step.own.status for step in steps],
         "ulp_error": [drifts[step][0] for step in steps],
         "rel_error": [relative[step] for step in steps],
+        "bits_lost": [bits_lost(step, relative, compute) for step in steps],
         "event": [events_of(step, relative, compute) for step in steps],
         "used": [used[step] for step in steps],
         "harmful": [harmful[step] for step in steps],
@@ -131,24 +139,35 @@ def _split_error(
 
 
 def _causes(
-    call: Call, steps: Sequence[Step], by_step: Mapping[str, Array], split: Mapping[str, Array]
+    call: Call,
+    operands: Sequence[Array],
+    steps: Sequence[Step],
+    by_step: Mapping[str, Array],
+    split: Mapping[str, Array],
 ) -> dict[str, Array]:
     of_formula, of_rounding = np.abs(split["formula_ulp"]), np.abs(split["rounding_ulp"])
     is_ordinary = np.isin(split["result_status"], [status.name for status in _ORDINARY])
     is_harmed = (of_rounding > HARMFUL_ULPS) | ~is_ordinary
 
     culprits = by_step["harmful"] & (by_step["event"] != "")
-    first = culprits.argmax(axis=0)
-    stepwise = call.out_format.widen(convert(steps[-1].value, call.out_format))
-    differs = (stepwise != split["result"]) & ~(np.isnan(stepwise) & np.isnan(split["result"]))
-    has_culprit = is_harmed & culprits.any(axis=0)
-    causes = {
+    # A small early loss must not take the blame for a large later one.
+    losses = np.where(culprits, by_step["bits_lost"], 0)
+    culprits &= losses >= losses.max(axis=0) / 2
+    # A step outside its domain fails in exact arithmetic too.
+    undefined = by_step["used"] & np.isin(by_step["event"], ["invalid", "pole"])
+    undefined &= np.isinf(of_formula) & ~np.isfinite(split["result"])
+    first = np.where(undefined.any(axis=0), undefined, culprits).argmax(axis=0)
+    last = steps[-1].value
+    stepwise = score(call, operands, convert(last, call.out_format)).ulp_error
+    is_narrowed = last.dtype.itemsize > call.out_format.dtype.itemsize
+    causes = {  # the first that applies; an empty name stands for the culprit's event
         "none": np.isin(split["result_status"], ["correct", "zero_sign"]),
-        "approximation": (of_formula > 0.5) & (of_formula >= of_rounding),
-        "": has_culprit,
+        # The steps are right one by one, so the whole was fused or reordered.
+        "compiler": (np.abs(stepwise) <= 1) & (np.abs(split["total_ulp"]) > HARMFUL_ULPS),
+        "approximation": (of_formula > 0.5) & (of_formula >= of_rounding) & ~undefined.any(axis=0),
+        "": is_harmed & (culprits | undefined).any(axis=0),
         "flush": np.char.startswith(split["result_status"], "flushed"),
-        # The steps are sound one by one, so the whole was fused or reordered.
-        "compiler": is_harmed & differs & ~by_step["harmful"][-1],
+        "double_rounding": is_narrowed & (np.abs(by_step["ulp_error"][-1]) <= 0.5),
     }
     cause = np.select(list(causes.values()), list(causes), "rounding")
     event = np.take_along_axis(by_step["event"], first[None], axis=0)[0]

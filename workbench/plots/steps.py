@@ -1,0 +1,128 @@
+"""The figure of a trace: each step's size, and its error."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from workbench.exceptions import BadInput
+from workbench.formats import Array, FloatFormat, find_format
+from workbench.ops import INPUT_NAMES
+from workbench.plots import style
+
+_ROW_HEIGHT = 28
+# The ends of a logarithmic axis stand for what lies beyond it, in decades.
+_ERROR_RANGE = (-2.0, 8.0)
+_BEYOND_FORMAT = 0.2  # as a share of the format's own range
+
+
+def trace_steps(trace: pd.DataFrame, element: int | None = None) -> go.Figure:
+    """Draw one element of a trace, by default the one with the largest error."""
+    steps = _steps_of(trace, element)
+    last, compute = steps.iloc[-1], find_format(steps.compute.iloc[0])
+    assert isinstance(compute, FloatFormat)
+    edges = np.log10([compute.smallest_subnormal, compute.smallest_normal, compute.largest])
+    margin = _BEYOND_FORMAT * (edges[2] - edges[0])
+    size_range = edges[0] - margin, edges[2] + margin
+
+    figure = go.Figure(layout={"template": style.TEMPLATE})
+    ring = {"symbol": "circle-open", "size": 13, "line": {"width": 2}}
+    for column, name, axis, limits, marker in [
+        ("exact", "exact", "x", size_range, ring | {"color": style.GREY}),
+        ("value", "as computed", "x", size_range, {"size": 7, "color": style.BLUE}),
+        ("own_ulp", "the step's own error", "x2", _ERROR_RANGE, ring | {"color": style.ORANGE}),
+        ("ulp_error", "error so far", "x2", _ERROR_RANGE, {"size": 7, "color": style.INK}),
+    ]:
+        values = steps[column].to_numpy()
+        figure.add_scatter(
+            x=_decades(values, limits),
+            y=np.arange(len(steps)),
+            xaxis=axis,
+            name=name,
+            mode="markers",
+            marker=marker,
+            text=[f"{name}: {style.decimal_and_hex(each)}" for each in values.tolist()],
+            hoverinfo="text",
+        )
+    for low, high, colour in [(0, 1, style.ORANGE), (1, 2, style.GREEN)]:
+        shade = {"fillcolor": colour, "opacity": 0.12, "line_width": 0, "layer": "below"}
+        figure.add_shape(x0=edges[low], x1=edges[high], y0=0, y1=1, yref="paper", **shade)
+    _mark_events(figure, steps)
+
+    size_title = f"|value|<br><sub>green: normal in {compute}; orange: subnormal</sub>"
+    return figure.update_layout(
+        title={"text": _title(last), "subtitle": {"text": _subtitle(last)}},
+        height=230 + _ROW_HEIGHT * len(steps),
+        margin={"t": 95, "b": 115, "r": 110},
+        xaxis=_axis(size_title, size_range, "→ 0", "→ ∞<br>NaN") | {"domain": (0, 0.52)},
+        xaxis2=_axis("|error|, in ULPs", _ERROR_RANGE, "≤ 0.01", "≥ 1e8") | {"domain": (0.58, 1)},
+        yaxis={
+            "tickvals": np.arange(len(steps)),
+            "ticktext": list(map(_label, steps.step, steps.used)),
+            "tickfont": {"family": "monospace"},
+            "range": (len(steps) - 0.5, -0.5),
+        },
+    )
+
+
+def _steps_of(trace: pd.DataFrame, element: int | None) -> pd.DataFrame:
+    if not isinstance(trace, pd.DataFrame) or "cause_step" not in trace or trace.empty:
+        raise BadInput("trace_steps draws what wb.trace returns, for at least one input.")
+    if element is None:
+        element = trace.element.iloc[int(trace.total_ulp.abs().argmax())]
+    if not (chosen := trace.element == element).any():
+        raise BadInput(f"The trace has no element {element}.")
+    return trace[chosen]
+
+
+def _decades(values: Array, limits: tuple[float, float]) -> Array:
+    """NaN goes with infinity, at the far end."""
+    with np.errstate(divide="ignore"):
+        return np.clip(np.nan_to_num(np.log10(np.abs(values)), nan=limits[1]), *limits)
+
+
+def _axis(title: str, limits: tuple[float, float], first: str, last: str) -> dict[str, Any]:
+    low, high = limits
+    stride = max(int((high - low) / 4), 1)
+    ticks = [n for n in range(int(low), int(high)) if n % stride == 0]
+    ticks = [n for n in ticks if low + 0.7 * stride < n < high - 0.7 * stride]
+    return {
+        "title": title,
+        "range": (low - 0.04 * (high - low), high + 0.04 * (high - low)),
+        "tickvals": [low, *ticks, high],
+        "ticktext": [first, *(f"1e{n}" if n else "1" for n in ticks), last],
+    }
+
+
+def _mark_events(figure: go.Figure, steps: pd.DataFrame) -> None:
+    for row, (step, event, cause_step) in enumerate(steps[["step", "event", "cause_step"]].values):
+        is_cause = step == cause_step
+        if is_cause:
+            band = {"fillcolor": style.VERMILION, "opacity": 0.13, "line_width": 0}
+            figure.add_shape(x0=0, x1=1, xref="paper", y0=row - 0.5, y1=row + 0.5, **band)
+        if event:
+            figure.add_annotation(
+                text=f"<b>{style.text(event)}</b>" if is_cause else style.text(event),
+                font={"color": style.VERMILION if is_cause else style.GREY},
+                **{"x": 1, "xref": "paper", "xanchor": "left", "y": row, "showarrow": False},
+            )
+
+
+def _label(step: str, is_used: bool) -> str:
+    return style.text(step if is_used else f"({step})")
+
+
+def _title(last: style.Labels) -> str:
+    inputs = ", ".join(f"{name} = {last[name]:.9g}" for name in INPUT_NAMES if name in last)
+    place = f" in {last.cause_step}" if last.cause_step else ""
+    cause = "correct" if last.cause == "none" else f"{last.cause}{place}"
+    return f"{style.call_name(last)} at {inputs}: {style.text(cause)}"
+
+
+def _subtitle(last: style.Labels) -> str:
+    return (
+        f"{style.runner_name(last)} gives {last.result:.9g} for {last.reference:.9g}: "
+        f"{last.total_ulp:.3g} ULP,<br>{last.formula_ulp:.3g} from the formula "
+        f"and {last.rounding_ulp:.3g} from rounding"
+    )
