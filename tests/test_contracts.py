@@ -1,5 +1,7 @@
 import json
 import math
+import pickle
+from dataclasses import replace
 
 import mpmath
 import numpy as np
@@ -164,6 +166,18 @@ def test_a_sum_is_bounded_in_its_order():
     terms = [2048, 1, 1, 2]
     assert interval("reduce_sum", terms, dtype="float16", order="serial") == (2050, 2054)
     assert interval("reduce_sum", [2048, 2, 1, 1], dtype="float16") == (2052, 2052)
+
+
+@pytest.mark.parametrize("contract", CONTRACTS)
+def test_formats_that_came_from_another_process_get_the_same_bounds(contract):
+    for dtype in ("float32", "float16"):
+        call, stored = bind("exp", [[1.5]], dtype)
+        formats = pickle.loads(pickle.dumps(call.formats))
+        copy = replace(call, formats=formats, out_format=formats[0])
+        accuracy_table.cache_clear()
+        found = prepare_bounds(contract, copy)(stored)
+        accuracy_table.cache_clear()
+        assert found == prepare_bounds(contract, call)(stored)
 
 
 def test_bounds_have_the_shape_of_the_output():

@@ -128,7 +128,8 @@ def test_it_can_be_swept_on_threads_and_sent_to_other_processes():
     assert mine.max_ulp[0] == pytest.approx(built_in.max_ulp[0], abs=1e-6)
     cloudpickle = pytest.importorskip("cloudpickle")
     call, stored = bind("mine", [[1.0]], "float64")
-    assert find_reference(cloudpickle.loads(cloudpickle.dumps(call)), stored) == math.expm1(1)
+    copy = cloudpickle.loads(cloudpickle.dumps(call))
+    assert find_reference(copy, stored) == wb.reference("expm1", 1.0)
 
 
 def test_a_screen_spares_mpmath_and_is_audited():

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
+import numba
 import numpy as np
 
 from workbench.contracts.intervals import Interval, spanning
 from workbench.formats import Array
-from workbench.ops.estimates import two_sum
 
 Range = Callable[..., Interval]
 _ONE_STEP = 0.6 * 2.0**-52  # this share of a float64, added to it, gives its neighbour
@@ -29,15 +30,6 @@ def _at_corners(function: Callable[[Array, Array], Array]) -> Range:
 
 def _holds(x: Interval, point: float) -> Array:
     return (x.lo <= point) & (point <= x.hi)
-
-
-def _add(x: Interval, y: Interval) -> Interval:
-    """Where float64's own rounding fell inward, step outward, or a tiny term would be lost."""
-    (lo, below, _), (hi, above, _) = two_sum(x.lo, y.lo), two_sum(x.hi, y.hi)
-    return Interval(
-        lo - np.less(below, 0) * np.abs(lo) * _ONE_STEP,
-        hi + np.greater(above, 0) * np.abs(hi) * _ONE_STEP,
-    )
 
 
 def _exponential(function: Callable[[Array], Array]) -> Range:
@@ -63,6 +55,18 @@ def _sin(x: Interval) -> Interval:
     return Interval(
         np.where(_holds(x, -math.pi / 2), -1.0, lo), np.where(_holds(x, math.pi / 2), 1.0, hi)
     )
+
+
+def _add(x: Interval, y: Interval) -> Interval:
+    return Interval(_sum_toward(x.lo, y.lo, -1.0), _sum_toward(x.hi, y.hi, 1.0))
+
+
+@numba.vectorize(cache=True)
+def _sum_toward(x: Any, y: Any, side: float) -> Any:
+    """Where float64 rounded away from `side`, step back, or a tiny term would be lost."""
+    total = x + y
+    lost = (x - (total - (total - x))) + (y - (total - x))
+    return total + side * abs(total) * _ONE_STEP if lost * side > 0 else total
 
 
 _neg = _falling(np.negative)

@@ -69,7 +69,7 @@ def _prepare(subject: Subject) -> Bounder:
         wide = target.widen(reference)
         if isinstance(target, IntegerFormat):
             return Bounds(wide, wide)
-        amount = tolerance.float32 if target is FLOAT32 else tolerance.float16
+        amount = tolerance.float32 if target == FLOAT32 else tolerance.float16
         if isinstance(tolerance, Absolute):
             return Bounds(wide - amount, wide + amount)
         steps = int(amount) + tolerance.per_term * int(np.prod(operands[0].shape[1:]))
@@ -82,7 +82,7 @@ def _steps_around(reference: Array, steps: int, target: FloatFormat) -> Bounds:
     infinity = int(np.array(np.inf, target.dtype).view(target.unsigned))
     size = np.abs(reference).view(target.unsigned).astype(np.int64)
     # float16 patterns are subtracted as they are, which puts the other sign far away.
-    inner = np.clip(size - steps, 0 if target is FLOAT16 else -infinity, infinity)
+    inner = np.clip(size - steps, 0 if target == FLOAT16 else -infinity, infinity)
     outer = np.minimum(size + steps, infinity)
     sign = np.where(np.isnan(reference), np.nan, np.where(np.signbit(reference), -1.0, 1.0))
     ends = [

@@ -19,7 +19,7 @@ from workbench.formats import (
     IntegerFormat,
     common_format,
 )
-from workbench.ops import ELEMENTWISE, OPS
+from workbench.ops import OPS
 
 _ORDERS = ("pairwise", "serial")
 
@@ -38,7 +38,7 @@ def _prepare(subject: Subject) -> Bounder:
         pairs = zip(operands, call.formats, strict=True)
         inputs = [_convert(_stored(x), source, compute) for x, source in pairs]
         result = _convert(evaluate(root, inputs, compute, order), compute, call.out_format)
-        shape = (len(operands[0]), *[1] * (call.op.kind is not ELEMENTWISE))
+        shape = (len(operands[0]), *[1] * (operands[0].ndim - 1))
         lo, hi = (np.broadcast_to(end, shape).ravel() for end in result[:2])
         if lo.dtype.kind != "f":
             return Bounds(lo, hi)
@@ -53,7 +53,7 @@ def _compute_format(subject: Subject) -> Format:
     natural = common_format(call.formats)
     if isinstance(natural, IntegerFormat) and not call.op.converts:
         natural = common_format([natural, call.out_format])
-    if isinstance(natural, FloatFormat) and natural is not FLOAT16:
+    if isinstance(natural, FloatFormat) and natural != FLOAT16:
         natural = FLOAT32
     compute = subject.compute or natural
     for each in (*call.formats, call.out_format, compute):
@@ -80,8 +80,8 @@ def _convert(x: Interval, source: Format, target: Format) -> Interval:
     if source == target:
         return x
     if isinstance(target, FloatFormat):
-        if source is FLOAT16 or source is FLOAT32:  # the others are converted by the host
-            x = enclose(x, source)
+        if isinstance(source, FloatFormat) and source in (FLOAT16, FLOAT32):
+            x = enclose(x, source)  # a shader may flush it; the host converts the others
         return enclose(Interval(x.lo.astype(np.float64), x.hi.astype(np.float64)), target)
     if isinstance(source, IntegerFormat):
         wrapped = target.widen(x.lo.astype(target.dtype))

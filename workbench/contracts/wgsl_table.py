@@ -48,7 +48,7 @@ def accuracy_table(source: FloatFormat) -> Mapping[str, Accuracy]:
     """The accuracy of each built-in, in float32 or float16."""
 
     def either(float32: float, float16: float) -> float:
-        return float32 if source is FLOAT32 else float16
+        return float32 if source == FLOAT32 else float16
 
     rounded = "add sub mul neg abs sign floor ceil round trunc"
     invertible = Sizes(source.smallest_normal, 1 / source.smallest_normal)
