@@ -11,7 +11,7 @@ from workbench.contracts.wgsl_bounds import WGSL
 from workbench.exceptions import BadInput, Unsupported, unknown_name
 from workbench.formats import Array, find_format
 from workbench.formulas import Formula
-from workbench.ops import Call, bind, chunks, merge_attrs
+from workbench.ops import ELEMENTWISE, REDUCTION, Call, bind, chunks, merge_attrs
 
 CONTRACTS = {contract.name: contract for contract in (WGSL, WEBNN)}
 
@@ -64,6 +64,8 @@ def prepare_bounds(
     the op that it replaces, which makes a fair verdict but no guarantee.
     """
     found = find_contract(contract)
+    if call.op.kind.name not in (ELEMENTWISE.name, REDUCTION.name):
+        raise Unsupported(f"Contracts bound elementwise ops and reductions, not {call.op.name}.")
     if isinstance(kernel, list | tuple):
         raise BadInput("A bound is for one kernel, not for a list.")
     if not isinstance(kernel, Formula) and kernel not in (None, "builtin", "formula"):

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.contracts.intervals import Interval, enclose, hull, only_where, spanning, within_ulps
 from workbench.contracts.ranges import RANGES, square
 from workbench.contracts.wgsl_table import Accuracy, Sizes, accuracy_table
-from workbench.exceptions import BadInput
+from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import Array, FloatFormat, Format, IntegerFormat, store
 from workbench.formulas import Expression, fold, input_at
 from workbench.ops import find_op
@@ -63,6 +63,8 @@ def evaluate(
             return _STRUCTURAL[step.name](*operands)
         if step.name == "reduce":
             return _reduce(step.value, operands[0], compute, order)
+        if not operands or step.value is not None:
+            raise Unsupported(f"No bound is derived for a formula that uses {step.name}.")
         if isinstance(compute, FloatFormat):
             operands = [enclose(each, compute) for each in operands]
         if step.name in _COMPARISONS:
