@@ -1,0 +1,93 @@
+"""The backends and kernels that a case is run on."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+from workbench.backends import Method, as_list, prepare_runners
+from workbench.checking.graphs import run_graph
+from workbench.exceptions import BadInput, Unsupported
+from workbench.fixtures import Case
+from workbench.formats import FORMATS, Array, FloatFormat, common_format, find_format
+from workbench.ops import Call, Layout, find_op, make_call
+
+_GPU_BACKENDS = ("webgpu", "browser")
+
+
+class Results(NamedTuple):
+    outputs: Mapping[str, Array]
+    labels: Mapping[str, Any]
+    is_widened: bool  # some step ran in a wider format than its inputs'
+
+
+class Contender(Protocol):
+    @property
+    def labels(self) -> Mapping[str, Any]:
+        """Those that are known before any case is."""
+
+    def run(self, case: Case, inputs: Mapping[str, Array]) -> Results: ...
+
+
+@dataclass(frozen=True)
+class OnBackend:
+    labels: Mapping[str, Any]
+    backend: Any
+    kernel: Any = None
+    compute: Any = None
+
+    def run(self, case: Case, inputs: Mapping[str, Array]) -> Results:
+        if not isinstance(self.kernel, str | None) and len({x.op for x in case.steps}) > 1:
+            raise Unsupported("A kernel of your own is for one op, and this case has several.")
+        seen, widened = [], []
+
+        def execute(call: Call, data: Layout) -> Array:
+            own = common_format(call.formats)
+            # A file mixes float and integer cases, and compute= can suit only one kind.
+            method = Method(compute=self.compute if type(self.compute) is type(own) else None)
+            (runner,) = prepare_runners(call, self.backend, self.kernel, method)
+            seen.append(runner.labels)
+            used = FORMATS.get(runner.labels["compute"])
+            widened.append(isinstance(used, FloatFormat) and used.bits > own.bits)
+            return runner.run(data)
+
+        outputs = run_graph(case, inputs, execute)
+        joined = {
+            name: ",".join(dict.fromkeys(each[name] for each in seen))
+            for name in ("kernel", "compute")
+        }
+        return Results(outputs, {**self.labels, **joined}, any(widened))
+
+
+def find_contenders(backend: Any, kernel: Any, compute: Any) -> list[OnBackend]:
+    """Wrong names are refused here, or every case would be reported as unsupported."""
+    probe = make_call(find_op("abs"), "float32")
+    prepare_runners(probe, "exact", kernel, Method())
+    if not as_list(backend):
+        raise BadInput("The list of backends is empty.")
+    compute = None if compute is None else find_format(compute)
+    contenders = []
+    for each, runner in zip(
+        as_list(backend), prepare_runners(probe, backend, None, Method()), strict=True
+    ):
+        is_reference = runner.labels["compute"] == "exact"
+        for chosen in [None] if is_reference else as_list(kernel):
+            labels = {name: runner.labels[name] for name in ("backend", "device", "software")}
+            labels |= {"kernel": getattr(chosen, "name", chosen) or "", "compute": ""}
+            contenders.append(OnBackend(labels, each, chosen, compute))
+    return _numbered(contenders)
+
+
+def _numbered(contenders: list[OnBackend]) -> list[OnBackend]:
+    """Two kernels of one name on one backend are told apart by a number after the backend."""
+    seen: Counter[tuple[str, str]] = Counter()
+    for position, each in enumerate(contenders):
+        seen[key := (each.labels["backend"], each.labels["kernel"])] += 1
+        if seen[key] > 1:
+            labels = {**each.labels, "backend": f"{key[0]} #{seen[key]}"}
+            contenders[position] = replace(each, labels=labels)
+    return contenders
+
+
+def is_gpu(backend: str) -> bool:
+    return backend.startswith(_GPU_BACKENDS)

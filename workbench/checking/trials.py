@@ -1,0 +1,150 @@
+"""Running one case on every contender, and keeping what the reports and the tuner need."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from workbench.checking.contenders import Contender, Results
+from workbench.checking.envelopes import Envelope
+from workbench.checking.graphs import Plan, plan
+from workbench.checking.tallies import Chunk, Tally
+from workbench.exceptions import BadInput, DeviceError, Unsupported
+from workbench.fixtures import Case, Output
+from workbench.formats import Array, store
+from workbench.ops import Call, chunks
+from workbench.references import find_truth
+
+_SAMPLED_PER_CHUNK = 256
+
+
+@dataclass
+class Run:
+    """What became of one output on one contender."""
+
+    labels: Mapping[str, Any]
+    tally: Tally = field(default_factory=Tally)
+    is_widened: bool = False
+    problem: Exception | None = None
+
+
+@dataclass
+class Trial:
+    """One output of one case. Without a call, the case could not be run at all."""
+
+    case: Case
+    output: Output | None
+    runs: list[Run]
+    problem: BadInput | None = None
+    call: Call | None = None  # of the last step
+    is_exact: bool = False
+    digest: str = ""  # of all that a result depends on or is compared with, but the tolerance
+    elements: int = 0
+    reference: Tally = field(default_factory=Tally)  # a correctly rounded kernel's
+    misstated: int = 0  # stored expected values that are not the reference
+    one_ulp: Envelope = field(default_factory=Envelope)
+    fewest_ulps: float = np.inf  # that the tolerance allows on any element
+    sizes: list[Array] = field(default_factory=list)  # a sample of the expected magnitudes
+    inputs_moved: list[tuple[str, float, float]] = field(default_factory=list)
+
+    @property
+    def is_broken(self) -> bool:
+        return self.problem is not None and not isinstance(self.problem, Unsupported)
+
+    def add(self, chunk: Chunk) -> None:
+        """Take note of what the fixture itself says about these elements."""
+        target, reference = chunk.call.out_format, chunk.truth.reference
+        self.elements += len(reference)
+        self.reference.add(chunk, reference)
+        if chunk.expected is not reference:
+            stored = target.widen(store(chunk.expected, target))
+            agrees = (stored == reference) | (np.isnan(stored) & np.isnan(reference))
+            self.misstated += (~agrees).sum().item()
+        is_finite = np.isfinite(chunk.expected)
+        sizes, units = chunk.sizes[is_finite], chunk.units[is_finite]
+        self.one_ulp = self.one_ulp.including(sizes, units)
+        with np.errstate(over="ignore"):
+            self.fewest_ulps = np.min(chunk.allowed[is_finite] / units, initial=self.fewest_ulps)
+        self.sizes.append(sizes[:: len(sizes) // _SAMPLED_PER_CHUNK + 1].copy())
+
+
+def try_case(case: Case, contenders: Sequence[Contender]) -> list[Trial]:
+    try:
+        planned = plan(case)
+        outcomes = [_attempt(each, case, planned) for each in contenders]
+        return [_judge(case, output, planned, contenders, outcomes) for output in case.outputs]
+    except BadInput as error:
+        runs = [Run(each.labels, problem=error) for each in contenders]
+        return [Trial(case, output, runs, error) for output in case.outputs or [None]]
+
+
+def _attempt(contender: Contender, case: Case, planned: Plan) -> Results | Exception:
+    try:
+        return contender.run(case, planned.inputs)
+    except (BadInput, DeviceError) as error:
+        return error
+
+
+def _judge(
+    case: Case,
+    output: Output,
+    planned: Plan,
+    contenders: Sequence[Contender],
+    outcomes: Sequence[Results | Exception],
+) -> Trial:
+    runs, results = [], []
+    for contender, outcome in zip(contenders, outcomes, strict=True):
+        if isinstance(outcome, Results):
+            runs.append(Run(outcome.labels, is_widened=outcome.is_widened))
+            results.append((runs[-1].tally, outcome.outputs[output.name]))
+        else:
+            runs.append(Run(contender.labels, problem=outcome))
+    call = planned.last_steps[output.name].call
+    trial = Trial(case, output, runs, call=call, is_exact=planned.is_exact)
+    trial.inputs_moved = list(_moved_literals(case, planned))
+    digest = hashlib.sha256(repr(([x.labels for x in planned.calls], output.shape)).encode())
+    digest.update(output.tolerance.rule.name.encode())
+    for values in planned.inputs.values():
+        digest.update(values.ravel().view(np.uint8).data)
+    for chunk in output_chunks(output, planned):
+        trial.add(chunk)
+        if output.expected:
+            digest.update(chunk.expected.tobytes())
+        rows = slice(chunk.start, chunk.start + len(chunk.expected))
+        for tally, values in results:
+            tally.add(chunk, call.out_format.widen(values[rows]))
+    trial.digest = digest.hexdigest()[:16]
+    return trial
+
+
+def output_chunks(output: Output, planned: Plan) -> Iterator[Chunk]:
+    """The elements that the fixture's format compares."""
+    call, data = planned.last_steps[output.name]
+    operands = [each[: output.judged] for each in data.operands]
+    stored = output.expected.values().ravel() if output.expected else None
+    for rows in chunks(operands):
+        inputs = [each.widen(x[rows]) for each, x in zip(call.formats, operands, strict=True)]
+        truth = find_truth(call, inputs)
+        if stored is None:
+            expected = truth.reference
+        else:
+            is_literal = stored.dtype == np.float64
+            expected = stored[rows] if is_literal else call.out_format.widen(stored[rows])
+        yield Chunk(call, output.tolerance, planned.is_exact, rows.start, inputs, truth, expected)
+
+
+def _moved_literals(case: Case, planned: Plan) -> Iterator[tuple[str, float, float]]:
+    """For each input, the literal that rounding moves furthest, if by 1 or by 1% of itself."""
+    for name, tensor in case.inputs.items():
+        values = planned.inputs[name]
+        if tensor.literals and values.size and values.dtype.kind not in "iu":
+            written = tensor.literals()
+            stored = values.ravel()[: len(written)].astype(np.float64)
+            with np.errstate(all="ignore"):
+                moves = np.nan_to_num(
+                    np.abs(stored - written) / np.minimum(np.abs(written) / 100, 1)
+                )
+            if moves[row := moves.argmax()] >= 1:
+                yield name, written[row].item(), stored[row].item()
