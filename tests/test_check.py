@@ -1,0 +1,186 @@
+import math
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from fixture_files import case, kernel_file, returning, sqrt_off_by
+from hypothesis import given
+from hypothesis import strategies as st
+
+import workbench as wb
+from workbench.checking.envelopes import Envelope
+from workbench.cli import main
+from workbench.fixtures.rules import KERNEL, Tolerance
+from workbench.plots.tolerances import tolerance_chart
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+SKIPPED = {"skipGpu": {"category": "todo", "reason": "flushes"}}
+
+
+def test_a_failure_names_its_worst_element(tmp_path):
+    path = kernel_file(tmp_path, "sqrt", case([4, 16, 64], tolerance=0.125))
+    (row,) = wb.check(path, backend=returning(2.25, 4.5, 8)).itertuples()
+    assert (row.outcome, row.failures, row.worst_element, row.status) == ("fail", 2, 1, "inexact")
+    assert (row.needed_ulp, row.allowed_ulp, row.max_abs) == (2**20, 2**18, 0.5)
+    assert "element 1 (x = 16) is 4.5, not 4" in row.reason
+    table = wb.case_table(path, "case", backend=returning(2.25, 4.5, 8))
+    assert table.passes.tolist() == [False, False, True]
+
+
+def test_the_worst_element_is_found_in_any_chunk(tmp_path):
+    entry = case([1])
+    entry["inputs"]["x"] |= {"shape": [100_000], "data": {"kind": "constant", "value": 4}}
+    entry["outputs"]["y"]["shape"] = [100_000]
+    steps = np.zeros(100_000, np.int32)
+    steps[[5, 70_000, 99_999]] = 2, 9, 3
+    table = wb.check(kernel_file(tmp_path, "sqrt", entry), backend=sqrt_off_by(steps))
+    assert table[["failures", "worst_element", "max_ulp"]].to_numpy().tolist() == [[3, 70_000, 9]]
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "result", "cause"),
+    [
+        ("tan", 1e20, -1, "large argument"),
+        ("tan", 1.5707, 10_000, "near a pole"),
+        ("tan", 1e-40, 0, "a subnormal input was flushed to zero"),
+        ("exp", -100, 0, "a subnormal output was flushed to zero"),
+        ("exp", 88, np.inf, "overflow"),
+        ("log", -1, np.nan, "NaN is due, but allowNaN is not set"),
+    ],
+)
+def test_causes(tmp_path, op, x, result, cause):
+    table = wb.check(kernel_file(tmp_path, op, case([x])), backend=returning(result))
+    assert table.cause.tolist() == [cause]
+
+
+def test_the_audit(tmp_path):
+    path = kernel_file(
+        tmp_path,
+        "sqrt",
+        case([4, 9], expected=[2, 3], tolerance=1e-6),
+        case([4, 9], expected=[2, 3.5], tolerance=1e-6),
+        case([50_000], dtype="float16", relTolerance=0.01),
+        case([4, 1e6], tolerance=1e-6),
+    )
+    sound, misstated, moved, tight = wb.check(path).audit
+    assert sound == ""
+    assert "1 of 2 expected values are not the reference (element 1: 3.5 for 3)" in misstated
+    assert "a correctly rounded kernel fails" in misstated
+    assert moved == "x: 50000 is 49984 in float16"
+    assert tight == "the tolerance asks for less than one ULP (0.016)"  # 1e-6 / 2^-14
+
+
+def test_what_cannot_be_run_is_reported_and_is_no_success(tmp_path, capsys):
+    filled = case([1], "filled")
+    filled["inputs"]["x"]["data"] = {"kind": "fillFloat32", "sinStep": 1, "cosStep": 1}
+    kernel_file(tmp_path / "a", "ai.onnx.NoSuchOp", case([1]))
+    kernel_file(tmp_path / "b", "abs", filled, case([1], dtype="complex64"))
+    table = wb.check(tmp_path, backend=["numpy", "exact"])
+    assert table.outcome.tolist() == ["unsupported"] * 6
+    for reason, word in zip(table.reason[::2], ["NoSuchOp", "fillFloat32", "complex"], strict=True):
+        assert word in reason
+    assert main(["check", str(tmp_path)]) == 1
+    assert "Nothing could be checked" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("keywords", [{"backend": "nunpy"}, {"kernel": "best"}, {"compute": "f7"}])
+def test_a_wrong_name_is_refused(keywords):
+    with pytest.raises(wb.BadInput, match="Unknown"):
+        wb.check(FIXTURES, **keywords)
+
+
+def test_no_files_is_bad_input(tmp_path):
+    (tmp_path / "package.json").write_text("{}")
+    assert main(["check", str(tmp_path)]) == main(["check", str(tmp_path / "absent")]) == 2
+
+
+def test_kernels_pass_through(tmp_path, backend):
+    path = kernel_file(tmp_path, "expm1", case([1e-10], relTolerance=1e-3))
+    kernels = [wb.formula(lambda xp, x: x), wb.formula(lambda xp, x: x + x)]
+    assert wb.check(path, backend=backend, kernel=kernels).outcome.tolist() == ["pass", "fail"]
+    assert wb.tune(path, backend=backend, kernel=kernels[1]).verdict.tolist() == ["kernel fault"]
+
+
+def test_skipped_cases_are_run_but_do_not_fail_the_command(tmp_path, adapter):
+    cases = case([1e-40], beside=SKIPPED), case([1], beside=SKIPPED), case([2])
+    path = kernel_file(tmp_path, "abs", *cases)
+    table = wb.check(path, backend="webgpu+ftz")
+    assert table.skip_gpu.tolist() == ["still needed", "no longer needed", ""]
+    assert main(["check", str(path), "--backend", "webgpu+ftz"]) == 0
+    kernel_file(tmp_path, "abs", case([1e-40]), case([2]))
+    assert main(["check", str(path), "--backend", "webgpu+ftz"]) == 1
+
+
+def test_reports_keep_a_name_as_text(tmp_path, capsys):
+    name = '=1+1 <a href="x">&\x1b[2J'
+    cases = case([1], name), case([1], "wrong", expected=[2]), case([1], "odd", dtype="x"), {}
+    path, csv, xml = (
+        kernel_file(tmp_path / "in", "abs", *cases),
+        tmp_path / "a.csv",
+        tmp_path / "a.xml",
+    )
+    assert main(["check", str(path), "--out", str(csv), "--junit", str(xml), "--verbose"]) == 2
+    assert "\x1b" not in capsys.readouterr().out
+    assert wb.load(csv).equals(wb.check(path))
+    (suite,) = ElementTree.parse(xml).getroot()
+    assert [suite.get(x) for x in ("tests", "failures", "skipped", "errors")] == list("4111")
+    assert suite[0].get("name").startswith('=1+1 <a href="x">&')
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9))), st.integers(0, 9), st.floats(0, 3)
+)
+def test_an_envelope_passes_just_when_every_element_does(points, absolute, relative):
+    sizes, distances = np.array(points, float).reshape(-1, 2).T
+    halves = (Envelope().including(sizes[n::2], distances[n::2]) for n in (0, 1))
+    envelope = Envelope.from_json(Envelope.around(halves).to_json())
+    due = all(distance <= absolute + relative * size for size, distance in points)
+    assert envelope.fits(Tolerance(KERNEL, absolute, relative)) == due
+
+
+def test_the_chart_shows_needed_and_allowed(tmp_path):
+    path = kernel_file(tmp_path, "sqrt", case([1], "<b>", tolerance=40 * 2**-23), case([1]))
+    figure = tolerance_chart(wb.check(path, backend=sqrt_off_by(3)))
+    _, bars, dots, _ = figure.data
+    assert (bars.x[0], list(dots.x), list(dots.marker.symbol)) == (40, [3, 3], ["circle", "x"])
+    assert bars.x[1] < 1
+    assert figure.layout.yaxis.ticktext == ("&lt;b&gt;", "case")
+
+
+def test_the_projects_fixtures_are_sound():
+    table = wb.check(FIXTURES, backend="exact")
+    assert set(table.outcome) == {"pass"}
+    assert set(table.audit) == {""}
+    tan = wb.case_table(FIXTURES / "tan", "tan_float32_worst")
+    assert tan.expected.tolist() == [np.float32(math.tan(x)) for x in tan.x]
+
+
+def test_the_samples(shared, adapter):
+    table = wb.check(shared / "samples", backend=["exact", "webgpu"])
+    assert table.query("backend == 'exact'").outcome.tolist() == ["pass"] * 56
+    if "Mesa 22.3" in adapter.name:
+        failed = table.query("outcome == 'fail'")
+        assert failed.query("op == 'Tan'").cause.tolist() == ["large argument"] * 2
+        assert set(failed.query("op != 'Tan'").cause) == {"negative base"}
+
+
+def test_assert_ulp_shows_the_worst_elements():
+    x = np.float32([4, 9, 16])
+    result = sqrt_off_by(np.int32([2, 0, -5]))(x + 0)
+    wb.testing.assert_ulp("sqrt", x, result=result, max_ulp=2.5)  # steps below 4 are half as long
+    with pytest.raises(AssertionError, match="2 of 3") as raised:
+        wb.testing.assert_ulp("sqrt", x, result=result)
+    assert [line.split()[0] for line in str(raised.value).splitlines()[2:]] == ["2", "0"]
+
+
+def test_assert_ulp_is_not_fooled():
+    with pytest.raises(AssertionError, match="spurious_nan"):
+        wb.testing.assert_ulp("exp", 1, result=np.nan, dtype="f32", max_ulp=np.inf)
+    with pytest.raises(AssertionError, match="no elements"):
+        wb.testing.assert_ulp("exp", [], result=[], dtype="f32")
+    with pytest.raises(AssertionError, match="flushed_output"):
+        wb.testing.assert_ulp("exp", -100, dtype="f32", backend="exact+ftz")
+    wb.testing.assert_ulp("exp", -100, dtype="f32", backend="exact+ftz", allow="flushed_output")
+    with pytest.raises(wb.BadInput, match="nothing to judge"):
+        wb.testing.assert_ulp("exp", 1, result=None)

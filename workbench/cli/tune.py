@@ -1,0 +1,46 @@
+"""`workbench tune PATH...`"""
+
+from argparse import ArgumentParser, Namespace
+
+from workbench.cli import BAD_INPUT, CHECK_FAILED, DONE
+from workbench.cli.check import add_fixture_options, show
+from workbench.cli.options import backend_keywords
+from workbench.storage import check_destination, save
+from workbench.tuning import tune
+from workbench.tuning.proposals import HEADROOM
+from workbench.tuning.reports import terminal_lines
+from workbench.tuning.verdicts import BROKEN, NO_EVIDENCE
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_fixture_options(parser)
+    parser.add_argument(
+        "--evidence",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="what `check --out` saved elsewhere; a .csv or .parquet PATH counts as this too",
+    )
+    parser.add_argument(
+        "--headroom", type=float, default=HEADROOM, help="the factor on measured errors (2)"
+    )
+    parser.add_argument("--write", action="store_true", help="widen tolerances that are too tight")
+    parser.add_argument("--tighten", action="store_true", help="also replace those that pass")
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.out:
+        check_destination(arguments.out)
+    saved = [each for each in arguments.paths if each.lower().endswith((".csv", ".parquet"))]
+    tuned = tune(
+        [each for each in arguments.paths if each not in saved],
+        evidence=[*arguments.evidence, *saved],
+        **{name: getattr(arguments, name) for name in ("headroom", "write", "tighten", "op")},
+        **backend_keywords(arguments),
+    )
+    if arguments.out:
+        save(tuned, arguments.out)
+    show(terminal_lines(tuned, verbose=arguments.verbose))
+    if (tuned.verdict == BROKEN).any():
+        return BAD_INPUT
+    return CHECK_FAILED if (tuned.verdict == NO_EVIDENCE).all() else DONE

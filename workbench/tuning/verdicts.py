@@ -1,0 +1,108 @@
+"""From the evidence on one tolerance to a proposal and a verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.checking import wording
+from workbench.checking.envelopes import Envelope
+from workbench.checking.trials import Run, Trial
+from workbench.fixtures import Tolerance
+from workbench.tuning.evidence import Witness
+from workbench.tuning.proposals import propose
+
+RIGHT, LOOSE, FRAGILE, TOO_TIGHT = "right", "loose", "fragile", "too tight"
+KERNEL_FAULT, FIXTURE_FAULT, NO_EVIDENCE = "kernel fault", "fixture fault", "no evidence"
+BROKEN = "broken"
+
+
+@dataclass
+class Use:
+    """One output that a tolerance judges."""
+
+    trial: Trial
+    witnesses: Sequence[Witness]
+    planted: Sequence[Run]
+    notes: Sequence[str]
+
+
+class Decision(NamedTuple):
+    verdict: str
+    proposal: Tolerance | None = None  # None: leave it alone
+    faults: Sequence[str] = ()
+
+
+def decide(current: Tolerance, uses: Sequence[Use], headroom: float, tighten: bool) -> Decision:
+    witnesses = [each for use in uses for each in use.witnesses if not each.widened]
+    if not witnesses:
+        return Decision(NO_EVIDENCE)
+    is_exact = all(use.trial.is_exact for use in uses)
+    # An exact op's tolerance belongs at 0, so any error is a fault even if it passes today.
+    bar = Tolerance(current.rule, 0.0) if is_exact else current
+    fixture_faults = [use.trial for use in uses if not use.trial.reference.faults.fits(bar)]
+    sound = [use for use in uses if use.trial.reference.faults.fits(bar)]
+    witnesses = [each for use in sound for each in use.witnesses if not each.widened]
+    faulty = [each for each in witnesses if not each.faults.fits(bar)]
+    faults = [
+        *map(_fixture_fault, fixture_faults),
+        *(f"{each.case} on {each.backend}: {each.fault}" for each in faulty),
+    ]
+    left_alone = Decision(KERNEL_FAULT if faulty else FIXTURE_FAULT, None, faults)
+    if faults and len({each.case for each in faulty}) == len(sound):
+        return left_alone
+
+    # A correctly rounded kernel must pass too, and stored expected values can be off.
+    passing = [each for each in witnesses if each.faults.fits(bar)]
+    references = [use.trial.reference for use in sound]
+    errors = Envelope.around([*(x.errors for x in passing), *(x.errors for x in references)])
+    # These get no headroom: faults that pass today, and widened runs that must not start to fail.
+    widened = [each for use in sound for each in use.witnesses if each.widened]
+    kept = [*(x.faults for x in passing), *(x.faults for x in references)]
+    kept += [part for x in widened for part in (x.errors, x.faults) if part.fits(bar)]
+    floor = Envelope.around(use.trial.one_ulp for use in sound if not use.trial.is_exact)
+    sizes = np.concatenate([[], *(part for use in sound for part in use.trial.sizes)])
+    proposal = propose(current.rule, Envelope.around([errors.times(headroom), floor, *kept]), sizes)
+
+    if not errors.fits(current):
+        if faults or not tighten:  # no part shrinks, so whatever passed on any device still does
+            absolute = max(current.absolute, proposal.absolute)
+            proposal = Tolerance(current.rule, absolute, max(current.relative, proposal.relative))
+        hidden = [*(x.faults for x in faulty), *(x.reference.faults for x in fixture_faults)]
+        if any(each.fits(proposal) for each in hidden):
+            return left_alone
+        return Decision(TOO_TIGHT, proposal, faults)
+    if faults:
+        return left_alone
+    if proposal == current:
+        return Decision(RIGHT, proposal)
+    if not Envelope.around([errors, floor]).fits(current, strictly=True):
+        return Decision(FRAGILE, proposal)
+    # It may pass with less than the headroom to spare, and then there is nothing to tighten.
+    sizes = sizes[sizes > 0] if sizes.any() else np.zeros(1)
+    with np.errstate(divide="ignore"):
+        slack = np.log(current.allowed(sizes)).mean() > np.log(proposal.allowed(sizes)).mean()
+    return Decision(LOOSE, proposal) if slack else Decision(RIGHT, current)
+
+
+def _fixture_fault(trial: Trial) -> str:
+    fault = trial.reference.worst_fault
+    assert fault is not None
+    assert trial.call is not None
+    cause = wording.cause(trial, fault)
+    return f"{trial.case.name}, correctly rounded: {wording.describe(fault, trial.call)} ({cause})"
+
+
+def let_through(uses: Sequence[Use], tolerance: Tolerance) -> tuple[list[str], list[str]]:
+    """The planted faults that pass although they change a result, and those that change none."""
+    runs: dict[str, list[Run]] = {}
+    for run in (run for use in uses for run in use.planted if not run.problem):
+        runs.setdefault(run.labels["backend"], []).append(run)
+    unseen = [name for name, alike in runs.items() if not any(run.tally.wrong for run in alike)]
+    passed = [
+        name
+        for name, alike in runs.items()
+        if all(x.tally.errors.fits(tolerance) and x.tally.faults.fits(tolerance) for x in alike)
+    ]
+    return [name for name in passed if name not in unseen], unseen
