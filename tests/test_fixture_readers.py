@@ -41,6 +41,14 @@ def test_each_kind_of_data(tmp_path, data, due):
     assert table.x.to_numpy().tobytes() == np.array(due, np.float64).tobytes()
 
 
+def test_args_are_only_hints_and_data_may_be_left_to_the_runner(tmp_path):
+    hinted = case([-4], expected=[-2], beside={"args": {"constantY": 2, "alpha": 0.5}})
+    unfilled = case([1])
+    del unfilled["inputs"]["x"]["data"]
+    table = wb.check(kernel_file(tmp_path, "LeakyRelu", hinted, unfilled))
+    assert table.outcome.tolist() == ["pass", "unsupported"]
+
+
 def test_the_op_comes_from_manifest_folder_or_user(tmp_path):
     path = kernel_file(tmp_path / "ai.onnx.Neg" / "build", None, case([4], expected=[-4]))
     assert only(wb.check(path)).outcome == "pass"

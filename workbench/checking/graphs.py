@@ -102,7 +102,8 @@ def _find(name: str) -> Op:
 
 
 def _bind(step: Step, position: int, values: Mapping[str, Array], out_dtype: str | None) -> Bound:
-    op, attrs = _find(step.op), dict(step.attrs)
+    op = _find(step.op)
+    attrs = {key: x for key, x in step.hints.items() if key in op.all_attributes} | dict(step.attrs)
     inputs = {role: None if name is None else values[name] for role, name in step.inputs.items()}
     if len(step.outputs) > 1:  # a call has one output, and this attribute says which
         attrs["output"] = position
