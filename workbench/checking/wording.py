@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from workbench.checking.tallies import Element, Tally
+from workbench.checking.tallies import FAULT_ULPS, Element, Tally
 from workbench.checking.trials import Trial
 from workbench.fixtures.rules import KERNEL
 from workbench.formats import Format
@@ -67,7 +67,13 @@ def cause(trial: Trial, element: Element) -> str:
         return _BY_STATUS[element.status]
     if trial.is_exact:
         return "a wrong value from an exact op"
-    return "the tolerance is under one ULP" if -element.tightness < 1 else "rounding error"
+    if not all(map(math.isfinite, element.inputs)):
+        return "an input that is not finite"
+    if abs(element.ulp_error) > FAULT_ULPS:
+        is_one_step = element.inputs and len(trial.case.steps) == 1
+        return "an inaccurate kernel" if is_one_step else "error built up over several roundings"
+    is_next_step = element.needed_ulp <= 1 and -element.tightness < 1
+    return "the tolerance is under one ULP" if is_next_step else "rounding error"
 
 
 def audit(trial: Trial) -> Iterator[str]:

@@ -11,7 +11,7 @@ from workbench.checking.graphs import run_graph
 from workbench.exceptions import BadInput, Unsupported
 from workbench.fixtures import Case
 from workbench.formats import FLOAT16, Array, FloatFormat, common_format
-from workbench.ops import Call, Layout, find_op, make_call
+from workbench.ops import ELEMENTWISE, Call, Layout, chunks, find_op, make_call
 from workbench.references import find_reference
 
 # The op that is likeliest to be run by mistake, which is the same the other way round.
@@ -30,7 +30,12 @@ _LOOK_ALIKES = {
 
 def _on(backend: str, call: Call, data: Layout, method: Method) -> Array:
     (runner,) = prepare_runners(call, backend, None, method)
-    return runner.run(data)
+    if call.op.kind is not ELEMENTWISE:
+        return runner.run(data)
+    result = np.empty(len(data.operands[0]), call.out_format.dtype)
+    for rows in chunks(data.operands):  # flushing makes several float64 copies of what it is given
+        result[rows] = runner.run(call.arrange([each[rows] for each in data.operands]))
+    return result
 
 
 def _reference(call: Call, data: Layout) -> Array:
@@ -75,7 +80,7 @@ class Planted:
 
 def planted_faults(case: Case) -> list[Planted]:
     faults = [
-        Planted("zeros", spoil=np.zeros_like),
+        Planted("zeros", spoil=lambda x: np.zeros(x.shape, x.dtype)),  # untouched pages are free
         Planted("flipped sign", spoil=np.negative),
         Planted("float16 arithmetic", _in_float16),
         Planted("flushed subnormals", _flushing),
