@@ -34,3 +34,11 @@ def backend(request):
     if request.param == "webgpu":
         request.getfixturevalue("adapter")
     return request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if "adapter" in getattr(item, "fixturenames", ()) or parameters.get("backend") == "webgpu":
+            item.add_marker("adapter")

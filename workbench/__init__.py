@@ -10,50 +10,48 @@ from workbench.exceptions import BadInput, DeviceError, ReferenceFault, Unsuppor
 
 if TYPE_CHECKING:
     from workbench import plots as plot
-    from workbench.formulas import formula
-    from workbench.measurement import measure, reference, score
-    from workbench.storage import load, save
-    from workbench.sweep_record import Sweep
-    from workbench.sweeps import sweep
+    from workbench import testing as testing
+    from workbench.backends.webgpu import wgsl as wgsl
+    from workbench.captures import score_file as score_file
+    from workbench.checking import case_table as case_table
+    from workbench.checking import check as check
+    from workbench.contracts import allowed as allowed
+    from workbench.fingerprints import fingerprint as fingerprint
+    from workbench.formulas import formula as formula
+    from workbench.measurement import measure as measure
+    from workbench.measurement import reference as reference
+    from workbench.measurement import score as score
+    from workbench.ops.custom import register_op as register_op
+    from workbench.storage import load as load
+    from workbench.storage import save as save
+    from workbench.sweep_record import Sweep as Sweep
+    from workbench.sweeps import compare as compare
+    from workbench.sweeps import sweep as sweep
+    from workbench.tracing import trace as trace
+    from workbench.tuning import export_fixture as export_fixture
+    from workbench.tuning import tune as tune
 
 __version__ = "0.1.0"
-__all__ = [
-    "BadInput",
-    "DeviceError",
-    "ReferenceFault",
-    "Sweep",
-    "Unsupported",
-    "formula",
-    "load",
-    "measure",
-    "plot",
-    "reference",
-    "save",
-    "score",
-    "sweep",
-]
 
-_HOMES = {
-    "Sweep": "sweep_record",
-    "allowed": "contracts",
-    "case_table": "checking",
-    "check": "checking",
-    "compare": "sweeps",
-    "export_fixture": "tuning",
-    "fingerprint": "fingerprints",
-    "register_op": "ops.custom",
-    "trace": "tracing",
-    "tune": "tuning",
-    "wgsl": "backends.webgpu",
-    "formula": "formulas",
-    "load": "storage",
-    "measure": "measurement",
-    "reference": "measurement",
-    "save": "storage",
-    "score": "measurement",
-    "sweep": "sweeps",
+_NAMES = {
+    "backends.webgpu": ("wgsl",),
+    "captures": ("score_file",),
+    "checking": ("case_table", "check"),
+    "contracts": ("allowed",),
+    "fingerprints": ("fingerprint",),
+    "formulas": ("formula",),
+    "measurement": ("measure", "reference", "score"),
+    "ops.custom": ("register_op",),
+    "storage": ("load", "save"),
+    "sweep_record": ("Sweep",),
+    "sweeps": ("compare", "sweep"),
+    "tracing": ("trace",),
+    "tuning": ("export_fixture", "tune"),
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
 _MODULES = {"plot": "plots", "testing": "testing"}
+__all__ = ["BadInput", "DeviceError", "ReferenceFault", "Unsupported", "plot"]
+__all__ += ["testing", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from importlib import import_module
+from types import ModuleType
 
 
 class BadInput(ValueError):
@@ -18,6 +20,14 @@ class DeviceError(RuntimeError):
 
 class ReferenceFault(RuntimeError):
     """A reference could not be settled or failed its audit, so no figure is reported."""
+
+
+def require_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise Unsupported(f"This needs pip install 'precision-workbench[{extra}]'.") from error
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str] | Mapping[str, str]) -> BadInput:

@@ -15,6 +15,7 @@ _COMMANDS = {
     "measure": "run an op on some inputs, and show each element's error",
     "score": "show the errors of results that were computed elsewhere",
     "sweep": "measure an op over a range, by sampling or exhaustively",
+    "compare": "show what got worse from one saved sweep to another",
     "check": "run fixture files, and judge each case by its own tolerance",
     "tune": "propose tolerances for fixture files, from measured errors",
 }
@@ -39,7 +40,11 @@ def main(words: Sequence[str] | None = None) -> int:
     command, own_parser = import_module(f"workbench.cli.{words[0]}"), commands.choices[words[0]]
     command.add_arguments(own_parser)
     # argparse would take -1e-3, -inf and -0x1p3 for options. A leading space hides them.
-    arguments = own_parser.parse_intermixed_args([" " * _is_negative(x) + x for x in words[1:]])
+    rest = [" " * _is_negative(word) + word for word in words[1:]]
+    arguments, others = own_parser.parse_known_intermixed_args(rest)
+    if others and "others" not in arguments:
+        own_parser.error(f"unrecognized arguments: {' '.join(others)}")
+    arguments.others = others
     try:
         return command.run(arguments)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

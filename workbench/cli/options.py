@@ -2,24 +2,25 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
+from workbench.cli.kernels import read_kernel
 from workbench.exceptions import BadInput
+from workbench.storage import check_destination
 
 
 def add_call_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--dtype", default="float32", help="the inputs' format, or one each: f16,f32 (float32)"
-    )
+    parser.add_argument("--dtype", help="the inputs' format, or one each: f16,f32 (float32)")
     parser.add_argument("--out-dtype", help="the output's format, if it is another")
     parser.add_argument(
         "--attr", action="append", default=[], metavar="NAME=VALUE", help="such as alpha=0.1"
     )
 
 
-def call_keywords(arguments: Namespace) -> dict[str, Any]:
+def call_keywords(arguments: Namespace, dtype: str | None = "float32") -> dict[str, Any]:
     attrs = dict(map(_attribute, arguments.attr))
-    return {"dtype": arguments.dtype, "out_dtype": arguments.out_dtype, "attrs": attrs}
+    return {"dtype": arguments.dtype or dtype, "out_dtype": arguments.out_dtype, "attrs": attrs}
 
 
 def _attribute(text: str) -> tuple[str, Any]:
@@ -38,14 +39,27 @@ def add_backend_options(parser: ArgumentParser) -> None:
         action="append",
         help="numpy (the default), webgpu, exact...; repeat it, or separate with commas",
     )
-    parser.add_argument("--kernel", action="append", help="builtin or formula; may be repeated")
+    parser.add_argument(
+        "--kernel",
+        action="append",
+        help="builtin, formula, FILE.wgsl or FILE.py[:NAME]; may be repeated",
+    )
     parser.add_argument("--compute", help="the format that the kernel works in")
 
 
 def backend_keywords(arguments: Namespace) -> dict[str, Any]:
     backends = [name for each in arguments.backend or ["numpy"] for name in each.split(",")]
-    return {"backend": backends, "kernel": arguments.kernel, "compute": arguments.compute}
+    kernels = arguments.kernel and list(map(read_kernel, arguments.kernel))
+    return {"backend": backends, "kernel": kernels, "compute": arguments.compute}
 
 
 def add_out_option(parser: ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE", help="save it all as .csv or .parquet")
+
+
+def check_out(arguments: Namespace, *sources: str) -> None:
+    """Refuse a bad --out before there is any work to lose."""
+    if arguments.out is not None:
+        check_destination(arguments.out)
+        if Path(arguments.out).resolve() in [Path(each).resolve() for each in sources]:
+            raise BadInput(f"--out would overwrite {arguments.out}, which is being read.")

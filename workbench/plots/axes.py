@@ -10,6 +10,7 @@ from workbench.formats import Array
 
 # Values whose magnitudes span no more than this factor read better on a linear axis.
 _LINEAR_UP_TO = 16
+_WIDEST_LINEAR = 1e300  # or its margins would overflow
 _MARGIN = 0.015
 
 
@@ -32,6 +33,7 @@ class FloatAxis:
         sizes = np.abs(finite[finite != 0])
         # Evenly spaced values have a median near their maximum, however close one comes to zero.
         is_even = not len(sizes) or np.quantile(sizes, 0.2) >= sizes.max() / _LINEAR_UP_TO
+        is_even = is_even and high - low < _WIDEST_LINEAR
         unit = None if is_integer or is_even else max(float(sizes.min()), finest)
         return cls(low, high, unit, beyond)
 

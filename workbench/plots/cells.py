@@ -1,7 +1,7 @@
 """Thinning a table to the rows that a figure must not lose: each cell's worst, and its statuses."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -91,7 +91,7 @@ def _of_bins(
 ) -> tuple[FloatAxis, Array]:
     low, high = lows.to_numpy(), highs.to_numpy()
     is_finite = np.isfinite(low) & np.isfinite(high)
-    finest = (high[is_finite] / 2 - low[is_finite] / 2)[(low * np.sign(high) <= 0)[is_finite]]
+    finest = (high[is_finite] / 2 - low[is_finite] / 2)[((low <= 0) & (high >= 0))[is_finite]]
     ends = np.concatenate([low[np.isfinite(low)], high[np.isfinite(high)]])
     axis = FloatAxis.fitting(np.append(values, ends), float(finest.max(initial=0)))
     places = np.unique(axis.positions(low[np.isfinite(low)]))
@@ -122,12 +122,17 @@ def thinned(rows: pd.DataFrame, grids: Sequence[Grid], metric: Metric) -> pd.Dat
     return rows.iloc[worst].assign(cell=cells[worst], size=sizes[worst], mark=names)
 
 
-def hover_texts(rows: pd.DataFrame, metric: Metric) -> list[str]:
+def hover(rows: pd.DataFrame, metric: Metric) -> dict[str, Any]:
+    """A trace's `customdata` and `hovertemplate`, which show each value in decimal and hex."""
     inputs = [name for name in ("x", "y", "z") if name in rows] or ["element"]
-    lines = [
-        [f"{name} {decimal_and_hex(each)}" for each in rows[name].tolist()]
+    columns = {
+        name: list(map(decimal_and_hex, rows[name].tolist()))
         for name in (*inputs, "reference", "result")
-    ]
+    }
     errors = zip(rows[metric.column].tolist(), rows.status.tolist(), strict=True)
-    lines.append([f"{metric.column} {error:.6g}, {status}" for error, status in errors])
-    return ["<br>".join(each) for each in zip(*lines, strict=True)]
+    columns[metric.column] = [f"{error:.6g}, {status}" for error, status in errors]
+    lines = (f"{name:9} %{{customdata[{n}]}}" for n, name in enumerate(columns))
+    return {
+        "customdata": np.array(list(columns.values()), object).T,
+        "hovertemplate": "<br>".join(lines) + "<extra></extra>",
+    }

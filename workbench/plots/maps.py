@@ -15,7 +15,7 @@ from workbench.plots.cells import (
     Metric,
     by_runner,
     find_metric,
-    hover_texts,
+    hover,
     make_grids,
     rows_of,
     thinned,
@@ -23,7 +23,6 @@ from workbench.plots.cells import (
 from workbench.plots.panels import Panel, Sheet
 from workbench.sweep_record import Sweep
 
-_HOVER: dict[str, Any] = {"hovertemplate": "%{text}<extra></extra>"}
 _MARK_ROW_HEIGHT = 15
 
 
@@ -72,7 +71,18 @@ def _limits(sizes: Array, metric: Metric) -> tuple[float, float]:
     least = float(sizes[sizes > 0].min())
     if metric.column == "rel_error":  # far under the usual error, a kernel is simply exact
         least = max(least, float(np.quantile(sizes[sizes > 0], 0.75)) * 1e-9)
-    return max(min(least, largest / 10), 1e-300), max(largest, 1e-299)
+    if least > largest / 100:
+        return 0.0, largest
+    return 10.0 ** math.floor(math.log10(max(least, 1e-300))), max(largest, 1e-298)
+
+
+def _powers(limits: tuple[float, float]) -> tuple[list[int], list[str]]:
+    """Ticks for a logarithmic scale. Whatever is smaller than the first is drawn there."""
+    low, high = round(math.log10(limits[0])), math.floor(math.log10(limits[1]))
+    stride = max(math.ceil((high - low) / 7), 1)
+    powers = [low, *(x for x in range(low + 1 + stride // 3, high + 1) if x % stride == 0)]
+    labels = [f"{10.0**each:g}" if abs(each) < 4 else f"1e{each}" for each in powers]
+    return powers, [f"≤ {labels[0]}", *labels[1:]]
 
 
 def _draw_points(
@@ -82,8 +92,9 @@ def _draw_points(
     if least:
         low, high = math.log10(least), math.log10(largest)
         margin = 0.04 * (high - low)
-        panel.y |= {"type": "log", "range": [low - margin, high + margin], "nticks": 8}
-        panel.y |= {"dtick": math.ceil((high - low) / 7)}
+        panel.y |= {"type": "log", "range": [low - margin, high + margin]}
+        powers, labels = _powers(limits)
+        panel.y |= {"tickvals": [10.0**each for each in powers], "ticktext": labels}
     else:
         panel.y |= {"range": [-0.03 * largest, 1.05 * largest]}
     panel.y |= {"title": metric.title}
@@ -101,10 +112,9 @@ def _draw_points(
             name=mark or "error",
             x=grid.axis.positions(own[grid.name].to_numpy()),
             y=own["size"].clip(least, largest).to_numpy(),
-            text=hover_texts(own, metric),
+            **hover(own, metric),
             marker={"size": 4 if len(rows) > 200 else 6, "symbol": symbol, **marker},
             showlegend=False,
-            **_HOVER,
         )
 
 
@@ -123,10 +133,9 @@ def _draw_marks(
             name=mark,
             x=grid.axis.positions(own[grid.name].to_numpy()),
             y=np.full(len(own), line),
-            text=hover_texts(own, metric),
+            **hover(own, metric),
             marker={"size": 7, **style.MARKS[mark]},
             showlegend=False,
-            **_HOVER,
         )
 
 
@@ -159,22 +168,21 @@ def _draw_cells(
 
     coloured = rows[np.isfinite(rows["size"]) | (rows.mark == "")]
     worst = coloured.sort_values("size").drop_duplicates("cell", keep="last")
-    sizes, texts = (
-        np.full(math.prod(shape), np.nan, np.float32),
-        np.full(math.prod(shape), "", object),
-    )
-    clipped = worst["size"].clip(*limits)
-    sizes[worst.cell] = np.log10(clipped) if limits[0] else clipped
-    texts[worst.cell] = hover_texts(worst, metric)
+    details, clipped = hover(worst, metric), worst["size"].clip(*limits)
+    sizes = np.full(shape[::-1], np.nan, np.float32)
+    texts = np.full((*sizes.shape, details["customdata"].shape[1]), "", object)
+    places = np.unravel_index(worst.cell, shape)[::-1]
+    sizes[places] = np.log10(clipped) if limits[0] else clipped
+    texts[places] = details["customdata"]
     panel.add(
         type="heatmap",
         x=across.edges,
         y=up.edges,
-        z=sizes.reshape(shape).T,
-        text=texts.reshape(shape).T,
+        z=sizes,
+        customdata=texts,
+        hovertemplate=details["hovertemplate"],
         coloraxis="coloraxis",
         hoverongaps=False,
-        **_HOVER,
     )
     centres = [each.edges[:-1] / 2 + each.edges[1:] / 2 for each in grids]
     for mark, own in rows[rows.mark != ""].groupby("mark"):
@@ -185,9 +193,8 @@ def _draw_cells(
             name=mark,
             x=centres[0][columns],
             y=centres[1][lines],
-            text=hover_texts(own, metric),
+            **hover(own, metric),
             marker={"size": 4 if max(shape) > 32 else 8, **style.MARKS[str(mark)]},
-            **_HOVER,
         )
 
 
@@ -195,6 +202,5 @@ def _colour_axis(metric: Metric, limits: tuple[float, float]) -> dict[str, Any]:
     bar: dict[str, Any] = {"title": {"text": metric.title, "side": "right"}, "thickness": 12}
     low, high = map(math.log10, limits) if limits[0] else limits
     if limits[0]:
-        powers = range(math.ceil(low), math.floor(high) + 1, math.ceil((high - low) / 7))
-        bar |= {"tickvals": list(powers), "ticktext": [f"{10.0**each:g}" for each in powers]}
+        bar["tickvals"], bar["ticktext"] = _powers(limits)
     return {"colorscale": style.ERROR_SCALE, "cmin": low, "cmax": high, "colorbar": bar}

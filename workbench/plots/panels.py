@@ -12,7 +12,7 @@ from workbench.plots import style
 
 _MOST_COLUMNS, _COLUMN_GAP = 3, 0.04
 # Heights in pixels.
-_TITLE, _HEADING, _STRIP_GAP, _FOOT, _LEGEND = 62, 42, 6, 52, 34
+_TITLE, _HEADING, _LINE, _STRIP_GAP, _FOOT, _LEGEND = 62, 42, 15, 6, 52, 34
 
 
 @dataclass
@@ -60,17 +60,20 @@ class Sheet:
         self.panels = [Panel(number) for number in range(len(runners))]
         self.columns = 2 if len(runners) == 4 else min(len(runners), _MOST_COLUMNS)
         self.most_ticks = {1: 12, 2: 7, 3: 5}[self.columns]
+        notes = [style.runner_and_notes(each)[1] for each in self.labels]
+        self.has_notes_line = self.columns > 1 and max(map(len, notes)) > len("software")
         self.strip, self.body = strip, 340 if is_map else 260
 
     def figure(self, **more: Any) -> go.Figure:
         strip = self.strip + _STRIP_GAP * bool(self.strip)
-        line = _HEADING + strip + self.body + _FOOT
+        heading = _HEADING + _LINE * self.has_notes_line
+        line = heading + strip + self.body + _FOOT
         height = math.ceil(len(self.panels) / self.columns) * line - _FOOT
         width = (1 - _COLUMN_GAP * (self.columns - 1)) / self.columns
         layout: dict[str, Any] = {"annotations": [], "shapes": []}
         for panel, labels in zip(self.panels, self.labels, strict=True):
             row, column = divmod(panel.number, self.columns)
-            left, top = column * (width + _COLUMN_GAP), height - row * line - _HEADING
+            left, top = column * (width + _COLUMN_GAP), height - row * line - heading
             x, y, upper = panel.ids
             beside = {"anchor": f"x{x}"} | (
                 {"showticklabels": False, "title": None} if column else {}
@@ -86,7 +89,7 @@ class Sheet:
                 layout[f"yaxis{upper}"] = panel.strip | beside | above
             if panel.number:
                 layout[f"xaxis{x}"]["matches"], layout[f"yaxis{y}"]["matches"] = "x", "y"
-            layout["annotations"].append(self._heading(labels, left, top / height))
+            layout["annotations"].append(self._heading(labels, left, (top + 3) / height))
             layout["shapes"] += panel.shapes
 
         traces = _listed_once([trace for panel in self.panels for trace in panel.traces])
@@ -99,8 +102,9 @@ class Sheet:
     def _heading(self, labels: style.Labels, left: float, top: float) -> dict[str, Any]:
         device = style.text(labels["device"], 130 // self.columns)
         small = f'<span style="font-size:10px;color:{style.GREY}">{device}</span>'
+        name, notes = style.runner_and_notes(labels)
         return {
-            "text": f"<b>{style.runner_name(labels)}</b><br>{small}",
+            "text": f"<b>{name}</b>{'<br>' if self.has_notes_line else '  '}{notes}<br>{small}",
             **{"x": left, "xref": "paper", "xanchor": "left", "align": "left"},
             **{"y": top, "yref": "paper", "yanchor": "bottom", "showarrow": False},
         }

@@ -60,13 +60,16 @@ def text(words: object, width: int | None = None) -> str:
 
 def runner_name(labels: Labels) -> str:
     """The backend and kernel, with whatever else a reader must know to trust the figure."""
+    name, notes = runner_and_notes(labels)
+    return f"{name} ({notes})" if notes else name
+
+
+def runner_and_notes(labels: Labels) -> tuple[str, str]:
     kernel = "" if labels["kernel"] in ("reference", "callable", "unknown") else labels["kernel"]
-    is_widened = labels["compute"] not in (labels["dtype"], "exact")
-    notes = [f"computed in {labels['compute']}"] * is_widened + ["software"] * bool(
-        labels["software"]
-    )
-    name = " · ".join(filter(None, [labels["backend"], kernel]))
-    return text(f"{name} ({', '.join(notes)})" if notes else name)
+    notes = ["software"] if labels["software"] else []
+    if labels["compute"] not in (labels["dtype"], "exact"):
+        notes.append(f"computed in {labels['compute']}")
+    return text(" · ".join(filter(None, [labels["backend"], kernel]))), text(", ".join(notes))
 
 
 def call_name(labels: Labels) -> str:

@@ -107,7 +107,7 @@ class Sampled:
         """The ranks of the samples with these numbers."""
         random = np.random.default_rng([self.seed, start])
         total = math.prod(span.size for span in self.spans)
-        if total > 2**64 or self.count == 1:  # too many to number, and too many to meet twice
+        if total > 2**64 or not 1 < self.count <= total:  # too many to number, or no stretches
             return [
                 random.integers(span.first, span.last, stop - start, np.uint64, endpoint=True)
                 for span in self.spans

@@ -1,0 +1,37 @@
+"""What the benchmarks share: the per-input loops that they are measured against, and a scorecard."""
+
+import platform
+import sys
+import time
+
+import numpy as np
+
+from workbench.backends.cpu import processor_name
+
+
+def best_time(work, repeats=5):
+    """The shortest of some runs, in seconds."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def random_bits(dtype, count, seed=0):
+    return np.frombuffer(np.random.default_rng(seed).bytes(count * np.dtype(dtype).itemsize), dtype)
+
+
+class Scorecard:
+    def __init__(self):
+        print(f"{processor_name()}, Python {platform.python_version()}, NumPy {np.__version__}")
+        self.missed = []
+
+    def expect(self, line, is_met):
+        print(line + ("" if is_met else "   MISSED"), flush=True)
+        self.missed += [] if is_met else [line]
+
+    def close(self):
+        print(f"{len(self.missed)} target(s) missed")
+        sys.exit(bool(self.missed))

@@ -1,0 +1,81 @@
+import subprocess
+import sys
+
+import pytest
+
+import workbench as wb
+from workbench.cli import lab, main
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda line: (main(line.split()), *capsys.readouterr())
+
+
+def test_measure_takes_negative_numbers_lists_and_attributes(run):
+    status, out, _ = run("measure elu -1e-3 -inf 1,2 --dtype f16 --attr alpha=2 --out t.csv")
+    table = wb.load("t.csv")
+    assert (status, table["attrs"][0]) == (0, '{"alpha": 2.0}')
+    assert table.reference.tolist()[1:] == [-2, 1, 2]
+    assert "elu in float16 on numpy" in out
+
+
+def test_measure_broadcasts_and_reduces(run):
+    run("measure pow 1:3:3 [[2],[3]] --backend exact,numpy --out t.parquet")
+    assert wb.load("t.parquet").reference.tolist() == [1, 4, 9, 1, 8, 27] * 2
+    run("measure reduce_sum [[1,2],[3,4]] --attr axis=0 --order serial --out t.csv")
+    assert wb.load("t.csv").result.tolist() == [4, 6]
+
+
+def test_score_reads_a_file_and_never_overwrites_it(run, tmp_path):
+    (tmp_path / "c.csv").write_text("x,y,result\n576,0.5,23.999998\n")
+    assert run("score pow c.csv --dtype float32 --out t.csv")[0] == 0
+    assert wb.load("t.csv").ulp_error.tolist() == [-1]
+    assert run("score pow c.csv --out c.csv")[0] == 2
+    assert (tmp_path / "c.csv").read_text().endswith("23.999998\n")
+
+
+def test_sweep_is_a_gate_and_compare_another(run):
+    common = "sweep exp --dtype f16 --over -20 -1e-3 --max-ulp 0.5"
+    assert run(f"{common} --backend exact --out good.csv")[0] == 0
+    status, out, _ = run(f"{common} --backend exact+ftz --edges --out bad.parquet")
+    assert (status, "FAIL" in out, "flushed_output -17.328125" in out) == (1, True, True)
+    assert run("compare good.csv bad.parquet")[0] == 1
+    assert run("compare bad.parquet good.csv")[:2] == (0, "Nothing got worse.\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("measure tann 1", "did you mean tan"),
+        ("measure tan one", "'one' is not a number"),
+        ("measure tan [1,", "Cannot read the input"),
+        ("measure tan missing.npy", "missing.npy"),
+        ("measure tan 1 --attr alpha", "NAME=VALUE"),
+        ("measure tan 1 --out t.txt", "must end in .csv or .parquet"),
+        ("score tan missing.csv", "There is no file"),
+        ("sweep tan --over 1", "takes ranges as"),
+        ("sweep tan --samples many", "a count or all"),
+        ("sweep tan --max-ulp nan", "--max-ulp must be"),
+        ("compare a.csv b.csv", "There is no file"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(run, line, message):
+    status, out, err = run(line)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+
+
+def test_help_and_import_load_nothing_heavy():
+    script = "import sys, workbench.cli; print({'numpy', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+    assert "sweep" in subprocess.check_output([sys.executable, "-m", "workbench", "-h"], text=True)
+
+
+def test_lab_copies_notebooks_but_never_over_edits(tmp_path):
+    first, second, *_ = sorted(lab.notebook_folder(str(tmp_path)).iterdir())
+    first.write_text("edited")
+    second.unlink()
+    lab.notebook_folder(str(tmp_path))
+    assert (first.read_text(), second.exists()) == ("edited", True)

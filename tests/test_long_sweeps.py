@@ -1,0 +1,109 @@
+"""Stopping, resuming and spreading a sweep."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from test_sweeps import assert_same_sweep
+
+import workbench as wb
+
+OPTIONS = {"over": (0.001, 100), "samples": "all", "edges": True}
+# Its later batches are slow, which leaves time to stop it midway.
+STALLING = """
+import sys, time, numpy as np, workbench as wb
+def tanh(x):
+    if x.max() > 1 and x.min() > 0.5:
+        time.sleep(0.4)
+    return np.tanh(x)
+wb.sweep("tanh", backend=tanh, over=(0.001, 100), samples="all", edges=True, checkpoint=sys.argv[1])
+"""
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return wb.sweep("tanh", backend=np.tanh, workers=1, **OPTIONS)
+
+
+def test_any_number_of_workers_gives_the_same_sweep(whole):
+    assert_same_sweep(wb.sweep("tanh", backend=np.tanh, workers=5, **OPTIONS), whole)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_sweep_resumes(how, whole, tmp_path):
+    path = tmp_path / "progress"
+    with subprocess.Popen([sys.executable, "-c", STALLING, path], stderr=subprocess.PIPE) as child:
+        while not path.exists():
+            assert child.poll() is None, child.stderr.read()
+            time.sleep(0.02)
+        child.send_signal(how)
+    assert child.returncode == -how
+
+    measured = []
+
+    def tanh(x):
+        measured.append(len(x))
+        return np.tanh(x)
+
+    assert_same_sweep(wb.sweep("tanh", backend=tanh, checkpoint=path, **OPTIONS), whole)
+    assert 2**22 < sum(measured) < whole.summary["count"][0] - 2**21
+
+
+def test_a_checkpoint_of_anything_else_is_refused_and_kept(tmp_path, monkeypatch):
+    options = {"dtype": "float16", "checkpoint": tmp_path / "progress", "backend": lambda x: x}
+    wb.sweep("tan", **options)
+    before = options["checkpoint"].read_bytes()
+    for change, message in [
+        ({"op": "sin"}, "op was tan, and is now sin"),
+        ({"over": (0, 1)}, "ranks was"),
+        ({"backend": "numpy"}, "labels was"),
+        ({"backend": lambda x: -x}, "the digest of some results was"),
+    ]:
+        with pytest.raises(wb.BadInput, match=message):
+            wb.sweep(**{"op": "tan"} | options | change)
+    monkeypatch.setattr("workbench.sweeps.surveying.processor_name", lambda: "another")
+    with pytest.raises(wb.BadInput, match="is now another"):
+        wb.sweep("tan", **options)
+    assert options["checkpoint"].read_bytes() == before
+
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(wb.BadInput, match="is not a sweep's checkpoint"):
+        wb.sweep("tan", dtype="float16", checkpoint=tmp_path / "notes")
+    assert (tmp_path / "notes").read_text() == "mine"
+
+
+@pytest.fixture(scope="module")
+def client():
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, distributed.Client(cluster) as client:
+        yield client
+
+
+def test_a_cluster_survives_a_killed_worker(client, whole, tmp_path):
+    def tanh(x):
+        if x[0] > 1 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return np.tanh(x)
+
+    assert_same_sweep(wb.sweep("tanh", backend=tanh, workers=client, **OPTIONS), whole)
+    assert (tmp_path / "killed").exists()
+
+
+def test_unlike_workers_are_reported(client):
+    def pretend():
+        from workbench.sweeps import surveying
+
+        surveying.processor_name = lambda: "another"
+
+    client.wait_for_workers(2)
+    client.run(pretend, workers=list(client.nthreads())[:1])
+    with pytest.raises(wb.DeviceError, match="the processor another"):
+        wb.sweep("tanh", workers=client, **OPTIONS)

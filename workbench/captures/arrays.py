@@ -1,0 +1,39 @@
+"""Named arrays in .npy, .npz and Parquet files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+
+from workbench.exceptions import BadInput
+from workbench.formats import Array
+
+SUFFIXES = (".npy", ".npz", ".parquet")
+
+
+def read_arrays(path: Path, needed: Sequence[str]) -> dict[str, Array]:
+    """By name in lower case. The columns of a plain matrix are `needed`, in that order."""
+    if path.suffix.lower() == ".parquet":
+        table = pyarrow.parquet.ParquetFile(path).read()
+        for name in table.column_names:
+            if name.strip().lower() in needed and table[name].null_count:
+                row = table[name].is_null().index(True).as_py()
+                raise BadInput(
+                    f"row {row} has no {name}; pandas saves NaN so, but pyarrow does not"
+                )
+        named = {name: table[name].to_numpy() for name in table.column_names}
+    elif not isinstance(stored := np.load(path), np.ndarray):
+        with stored:
+            named = dict(stored)
+    elif stored.dtype.names:
+        named = {name: stored[name] for name in stored.dtype.names}
+    elif stored.ndim == 2 and stored.shape[1] == len(needed):
+        named = dict(zip(needed, stored.T, strict=True))
+    else:
+        raise BadInput(f"its shape is {stored.shape}, not a column for each of {', '.join(needed)}")
+
+    arrays = {name.strip().lower(): values for name, values in named.items()}
+    if missing := [name for name in needed if name not in arrays]:
+        raise BadInput(f"it has no {missing[0]}, only {', '.join(named)}")
+    return arrays

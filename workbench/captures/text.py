@@ -1,0 +1,122 @@
+"""Columns of numbers in delimited text, as programs print them and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.exceptions import BadInput
+from workbench.formats import FLOAT64, Array, FloatFormat, Format, store
+
+_DELIMITERS = ",;\t| "
+_MOST_TITLE_LINES = 100
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# A typeset minus sign, and the infinity of JavaScript's toLocaleString.
+_SYMBOLS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{INFINITY}": "inf", ",": "."})
+_MICROSOFT_NAN = re.compile(r"nan\(\w*\)", re.IGNORECASE)
+
+
+class Cells(NamedTuple):
+    """The text of each column, by its heading in lower case."""
+
+    columns: dict[str, list[str]]
+    lines: list[int]
+
+
+def read_cells(path: Path, needed: Sequence[str], optional: Sequence[str]) -> Cells:
+    # Only a title or a note can have letters outside ASCII, so a wrong one does no harm.
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        first_line, delimiter, headings = _find_header(file, needed)
+        wanted = {name: headings.index(name) for name in (*needed, *optional) if name in headings}
+        if repeated := [name for name in wanted if headings.count(name) > 1]:
+            raise BadInput(f"there are two columns named {repeated[0]}")
+        cells = Cells({name: [] for name in wanted}, [])
+        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+        for row in reader:
+            if not "".join(row).strip() or row[0].startswith(("#", "```")):
+                continue
+            line = first_line + reader.line_num
+            if "".join(row[len(headings) :]).strip():
+                raise BadInput(
+                    f"line {line} has {len(row)} cells under {len(headings)} headings; with "
+                    "decimal commas, separate the cells by semicolons"
+                )
+            row += [""] * (len(headings) - len(row))
+            if row[wanted["result"]].strip().lower() != "result":  # or the header, repeated
+                cells.lines.append(line)
+                for name, position in wanted.items():
+                    cells.columns[name].append(row[position].strip())
+    _check_numbers(cells, needed)
+    return cells
+
+
+def _find_header(lines: Iterator[str], needed: Sequence[str]) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(islice(lines, _MOST_TITLE_LINES), start=1):
+        for delimiter in _DELIMITERS:
+            row = next(
+                csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), []
+            )
+            headings = [each.strip().lower() for each in row]
+            if set(needed) <= set(headings):
+                return number, delimiter, headings
+    raise BadInput(f"no line of UTF-8 text near its top names the columns {', '.join(needed)}")
+
+
+def _check_numbers(cells: Cells, names: Sequence[str]) -> None:
+    for name in names:
+        if "" in (column := cells.columns[name]):
+            raise BadInput(f"line {cells.lines[column.index('')]} has no {name}")
+    everything = "".join("".join(cells.columns[name]) for name in names)
+    if "," not in everything:
+        return
+    with_commas = [
+        (line, cell)
+        for name in names
+        for line, cell in zip(cells.lines, cells.columns[name], strict=True)
+        if "," in cell
+    ]
+    if "." in everything or all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in with_commas):
+        line, cell = with_commas[0]
+        raise BadInput(
+            f"the comma in {cell} on line {line} may be a decimal mark or may mark thousands; "
+            "save the numbers with decimal points and no grouping"
+        )
+
+
+def plain(cell: str) -> str:
+    return _MICROSOFT_NAN.sub("nan", cell.translate(_SYMBOLS))
+
+
+def numbers(cells: Cells, name: str, target: Format) -> Array:
+    """A column, rounded once to `target`."""
+    column = cells.columns[name]
+    stored, unsure = np.empty(len(column), target.dtype), np.ones(len(column), bool)
+    if isinstance(target, FloatFormat):
+        wide = np.fromiter(map(_roughly, column), np.float64, len(column))
+        stored[:], unsure = store(wide, target), np.isnan(wide)
+        if target != FLOAT64:  # rounding twice goes wrong only by way of a midpoint
+            with np.errstate(over="ignore"):
+                below, above = (store(np.nextafter(wide, x), target) for x in (-np.inf, np.inf))
+            unsure |= below != above
+    for row in np.flatnonzero(unsure):
+        try:
+            if isinstance(target, FloatFormat) and re.fullmatch(
+                r"0[xX][\da-fA-F]{4,}", column[row]
+            ):
+                raise BadInput(f"{column[row]} may be a bit pattern; write floats as in 0x1.8p+1")
+            stored[row] = store(plain(column[row]), target)
+        except BadInput as error:
+            raise BadInput(f"line {cells.lines[row]}, {name}: {error}") from None
+    return stored
+
+
+def _roughly(cell: str) -> float:
+    """The nearest float64, or NaN for a cell that needs a closer look."""
+    try:
+        return float.fromhex(cell) if "p" in cell else float(cell.replace(",", "."))
+    except (ValueError, OverflowError):
+        return np.nan

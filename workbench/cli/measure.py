@@ -1,0 +1,69 @@
+"""`workbench measure`."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+import numpy as np
+
+from workbench.cli import DONE, options
+from workbench.cli.printing import print_table
+from workbench.exceptions import BadInput
+from workbench.measurement import measure
+from workbench.ops import find_op
+from workbench.storage import save
+
+_MOST_STEPS = 10**8
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("op")
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="one for each input of the op: 1.5, or 1,2,3, or [[1,2],[3,4]], or LOW:HIGH:COUNT, or "
+        "FILE.npy. An op of one input takes any number of them.",
+    )
+    options.add_call_options(parser)
+    options.add_backend_options(parser)
+    parser.add_argument("--accumulate", help="the format that a reduction sums in")
+    parser.add_argument("--order", help="of a reduction, such as pairwise or serial")
+    options.add_out_option(parser)
+
+
+def run(arguments: Namespace) -> int:
+    options.check_out(arguments)
+    inputs = [_read_input(word.strip()) for word in arguments.inputs]
+    are_files = all(word.lower().endswith(".npy") for word in arguments.inputs)
+    if find_op(arguments.op).arity == 1 and len(inputs) > 1:
+        inputs = [[value for each in inputs for value in np.ravel(each).tolist()]]
+    table = measure(
+        arguments.op,
+        *inputs,
+        accumulate=arguments.accumulate,
+        order=arguments.order,
+        **options.call_keywords(arguments, None if are_files else "float32"),
+        **options.backend_keywords(arguments),
+    )
+    if arguments.out:
+        save(table, arguments.out)
+    print_table(table)
+    return DONE
+
+
+def _read_input(word: str) -> Any:
+    """Numbers stay text, so that each is rounded once, straight to the format."""
+    try:
+        if word.lower().endswith(".npy"):
+            return np.load(word)
+        if word.startswith("["):
+            return json.loads(word, parse_float=str, parse_int=str)
+        if ":" not in word:
+            return word.split(",")
+        low, high, count = word.split(":")
+        if int(count) > _MOST_STEPS:
+            raise BadInput("a table has at most 10^8 rows; use sweep")
+        return np.linspace(float(low), float(high), int(count))
+    except (ValueError, EOFError) as error:
+        raise BadInput(f"Cannot read the input {word}: {error}.") from None

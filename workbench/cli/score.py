@@ -1,0 +1,34 @@
+"""`workbench score`."""
+
+import sys
+import warnings
+from argparse import ArgumentParser, Namespace
+
+from workbench.captures import score_file
+from workbench.cli import DONE, options
+from workbench.cli.printing import print_table
+from workbench.storage import save
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("op")
+    parser.add_argument("file", help="CSV, TSV, .npy, .npz or Parquet, with x, y and result")
+    options.add_call_options(parser)
+    parser.add_argument("--backend", help="a label for where the results came from")
+    parser.add_argument("--device", help="a label for the device that made them")
+    options.add_out_option(parser)
+
+
+def run(arguments: Namespace) -> int:
+    options.check_out(arguments, arguments.file)
+    labels = {"backend": arguments.backend, "device": arguments.device}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        keywords = options.call_keywords(arguments, None)
+        table = score_file(arguments.op, arguments.file, **keywords, **labels)
+    if arguments.out:
+        save(table, arguments.out)
+    print_table(table)
+    for warning in caught:
+        print(f"Warning: {warning.message}", file=sys.stderr)
+    return DONE
