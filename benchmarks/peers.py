@@ -1,4 +1,4 @@
-"""What the benchmarks share: the per-input loops that they are measured against, and a scorecard."""
+"""What the benchmarks share: timing, inputs and a scorecard."""
 
 import platform
 import sys

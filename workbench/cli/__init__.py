@@ -18,6 +18,8 @@ _COMMANDS = {
     "compare": "show what got worse from one saved sweep to another",
     "check": "run fixture files, and judge each case by its own tolerance",
     "tune": "propose tolerances for fixture files, from measured errors",
+    "report": "write an offline page and its CSV files, of a survey, sweeps or fixtures",
+    "wgsl": "print a kernel as self-contained WGSL",
 }
 DONE, CHECK_FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 

@@ -77,7 +77,7 @@ def check_destination(path: str | os.PathLike[str]) -> None:
 @cache
 def versions() -> dict[str, str]:
     packages = {name: each.version for name in _PACKAGES for each in distributions(name=name)}
-    return {**packages, "python": platform.python_version(), "platform": platform.platform()}
+    return {**packages, "python": platform.python_version(), "libc": " ".join(platform.libc_ver())}
 
 
 def _file_type(path: str | os.PathLike[str]) -> ModuleType:

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench import __version__
 from workbench.backends import read_method
 from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import FLOAT64
 from workbench.ops import ELEMENTWISE, Call, find_op, make_call, merge_attrs
 from workbench.sampling import Exhaustive, Plan, Sampled, Span, batch_at, binned, read_spans
+from workbench.storage.saving import versions
 from workbench.sweep_record import Sweep
 from workbench.sweeps import searching
 from workbench.sweeps.checkpoints import Checkpoint, behaviour
@@ -88,7 +88,7 @@ def sweep(
         saved = None
         if checkpoint is not None:
             results = team.executor.submit(behaviour, surveyor).result()
-            identity = {"version": __version__, **call.labels, **settings, **team.machine}
+            identity = {"versions": versions(), **call.labels, **settings, **team.machine}
             saved = Checkpoint(checkpoint, identity | {"the digest of some results": results})
         _survey(plan, team, found, saved, progress)
         if isinstance(plan, Sampled) and search:
