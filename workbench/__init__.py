@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from workbench.checking import case_table as case_table
     from workbench.checking import check as check
     from workbench.contracts import allowed as allowed
+    from workbench.explorer import explore as explore
     from workbench.fingerprints import fingerprint as fingerprint
     from workbench.formulas import formula as formula
     from workbench.measurement import measure as measure
@@ -38,6 +39,7 @@ _NAMES = {
     "captures": ("score_file",),
     "checking": ("case_table", "check"),
     "contracts": ("allowed",),
+    "explorer": ("explore",),
     "fingerprints": ("fingerprint",),
     "formulas": ("formula",),
     "measurement": ("measure", "reference", "score"),

@@ -8,6 +8,7 @@ from workbench.formats import FLOAT16, Array, round_ratio
 from workbench.ops.estimates import error_free
 from workbench.ops.exact import Context, ExactValue, Real, fraction
 from workbench.ops.record import Op, both_signs
+from workbench.ops.smoothness import Smoothness
 from workbench.ops.special import Rule, is_edge
 
 
@@ -30,6 +31,7 @@ OPS = (
         special=_special,
         exact=_exact,
         refine=error_free(_quantized),
+        smoothness=Smoothness(np.zeros_like),  # monotonic, but in steps
         probes=lambda _: {
             "overflow": both_signs(FLOAT16.largest, 65520.0),
             "underflow": both_signs(FLOAT16.smallest_normal, FLOAT16.smallest_subnormal / 2),
