@@ -1,0 +1,158 @@
+"""Exhaustive sweeps in one thread, beside plain NumPy and beside a loop over MPFR."""
+
+import argparse
+import math
+import resource
+import statistics
+import sys
+import time
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import gmpy2
+import numpy as np
+from peers import Scorecard, best_time, random_bits
+
+import workbench as wb
+from workbench.ops import OPS
+from workbench.sampling import Exhaustive
+from workbench.sweeps.surveying import Surveyor
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from oracle import FUNCTIONS
+
+CHUNK = 2**14
+
+
+def plain_numpy(function, stride):
+    """The largest error against float64, unchecked, in chunks that stay in the cache."""
+    ramp, bits = np.arange(CHUNK, dtype=np.uint32), np.empty(CHUNK, np.uint32)
+    result, (exact, error, binade) = np.empty(CHUNK, np.float32), np.empty((3, CHUNK))
+    x, largest = bits.view(np.float32), 0.0
+    with np.errstate(all="ignore"):
+        for start in range(0, 2**32, CHUNK * stride):
+            np.add(ramp, start, out=bits)
+            function(x, out=result)
+            exact[:], error[:] = x, result
+            function(exact, out=exact)
+            np.bitwise_and(exact.view(np.int64), 0x7FF << 52, out=binade.view(np.int64))
+            np.maximum(binade, 2.0**-126, out=binade)
+            np.subtract(error, exact, out=error)
+            np.divide(error, binade, out=error)
+            largest = max(largest, np.fmax.reduce(np.abs(error, out=error)))
+    return largest * 2**23
+
+
+def mpfr_loop(function, rows, results, info):
+    largest, mpfr, lowest, digits = 0.0, gmpy2.mpfr, info.minexp + 1, info.nmant + 1
+    with gmpy2.context(precision=64):
+        for row, result in zip(rows, results, strict=True):
+            exact = function(*map(mpfr, row))
+            if gmpy2.is_finite(exact):
+                per_ulp = math.ldexp(1.0, digits - max(gmpy2.get_exp(exact), lowest))
+                largest = max(largest, abs(float(result - exact)) * per_ulp)
+    return largest
+
+
+@contextmanager
+def thinned(stride):
+    """Let sweeps take only every so many of their batches."""
+    length, batch = Exhaustive.__len__, Exhaustive.batch
+    with mock.patch.multiple(
+        Exhaustive,
+        __len__=lambda plan: length(plan) // stride,
+        batch=lambda plan, number: batch(plan, number * stride + stride // 2),
+    ):
+        yield
+
+
+def sweep_time(op, stride, workers=1, **options):
+    """Seconds per input: in all, and without the kernel's own."""
+    run, in_kernel = Surveyor.run, []
+
+    def timed(surveyor, inputs):
+        start = time.perf_counter()
+        results = run(surveyor, inputs)
+        in_kernel.append(time.perf_counter() - start)
+        return results
+
+    sweep = partial(wb.sweep, op, samples="all", workers=workers, progress=False, **options)
+    with thinned(400):
+        sweep()  # compiles
+    with thinned(stride), mock.patch.object(Surveyor, "run", timed):
+        start = time.perf_counter()
+        count = sweep().summary["count"][0]
+        seconds = time.perf_counter() - start
+    return seconds / count, (seconds - sum(in_kernel)) / count
+
+
+def against_numpy(card, ops, stride):
+    ratios = []
+    for op in ops or ("exp", "log", "sin", "tan", "tanh"):
+        ours, own = sweep_time(op, stride)
+        theirs = best_time(partial(plain_numpy, getattr(np, op), stride), 1) * stride / 2**32
+        ratios.append(theirs / ours)
+        card.expect(
+            f"{op:5} {ours * 1e9:5.2f} ns ({own * 1e9:.2f} above the kernel), plain NumPy "
+            f"{theirs * 1e9:5.2f} ns: {ratios[-1]:.2f} times (target 1.5)",
+            ratios[-1] >= 1.5,
+        )
+    mean = statistics.geometric_mean(ratios)
+    card.expect(f"geometric mean: {mean:.2f} times (target 3)", mean >= 3)
+
+
+def sloppy(x):
+    """Wrong nearly everywhere, and with every sign, zeros, infinities and NaN."""
+    return x * x * -x
+
+
+def against_mpfr(card, ops, stride):
+    unary = [op.name for op in OPS if op.smoothness and not op.converts]
+    cases = [(op, "float32", 1) for op in unary]
+    cases += [(op, "float16", 2) for op in ("add", "mul", "div", "pow")]
+    for op, dtype, arity in [each for each in cases if not ops or each[0] in ops]:
+        inputs = random_bits(dtype, 5000 * arity).reshape(arity, -1)
+        table = wb.measure(op, *inputs)
+        rows = table[["x", "y"][:arity]].to_numpy().tolist()
+        loop = partial(mpfr_loop, FUNCTIONS[op], rows, table.result.tolist(), np.finfo(dtype))
+        theirs = best_time(loop, 3) / len(rows)
+        backends = {"numpy": "numpy", "+ftz": "numpy+ftz"} | (
+            {"sloppy": sloppy} if arity == 1 else {}
+        )
+        ours = {
+            name: sweep_time(op, stride, dtype=dtype, backend=backend)[1]
+            for name, backend in backends.items()
+        }
+        times = ", ".join(f"{name} {seconds * 1e9:5.2f}" for name, seconds in ours.items())
+        ratio = theirs / max(ours.values())
+        card.expect(
+            f"{op:15} {dtype} ns: {times}, MPFR {theirs * 1e9:6.0f}: "
+            f"at least {ratio:4.0f} times (target 100)",
+            ratio >= 100,
+        )
+
+
+def with_two_workers(card, ops, stride):
+    for op in ops or ("exp", "tan"):
+        ratio = sweep_time(op, stride, workers=1)[0] / sweep_time(op, stride, workers=2)[0]
+        card.expect(f"{op}: two workers give {ratio:.2f} times one (target 1.8)", ratio >= 1.8)
+
+
+def main():
+    parts = {"numpy": against_numpy, "mpfr": against_mpfr, "workers": with_two_workers}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", choices=parts, action="append")
+    parser.add_argument("--stride", type=int, default=1, help="take one batch in this many")
+    parser.add_argument("ops", nargs="*")
+    arguments, card = parser.parse_args(), Scorecard()
+    for name in arguments.part or parts:
+        parts[name](card, arguments.ops, arguments.stride)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6  # Linux counts in KiB
+    card.expect(f"peak memory: {math.ceil(peak)} MB (target 500)", peak < 500)
+    card.close()
+
+
+if __name__ == "__main__":
+    main()
