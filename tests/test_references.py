@@ -116,7 +116,7 @@ def truncated(x, y):
 
 
 INTEGER_OPS = {
-    **dict.fromkeys(("floor", "ceil", "round", "trunc"), lambda x: x),
+    **dict.fromkeys(("floor", "ceil", "round", "trunc", "identity"), lambda x: x),
     "abs": abs,
     "neg": lambda x: -x,
     "sign": lambda x: (x > 0) - (x < 0),

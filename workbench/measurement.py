@@ -1,6 +1,7 @@
 """Where reference meets result: `reference`, `measure` and `score`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -9,12 +10,15 @@ import pandas as pd
 
 from workbench.backends import prepare_runners, read_method
 from workbench.backends.function import reported_labels, store_result
+from workbench.backends.precisions import read_precision
 from workbench.exceptions import BadInput
-from workbench.formats import FORMATS, Array, FloatFormat, as_array
-from workbench.metrics import Errors, Status, Truth, score_into
-from workbench.ops import ELEMENTWISE, INPUT_NAMES, Call, bind, chunks, merge_attrs
-from workbench.references import find_reference, find_truth
-from workbench.results import labelled_frame
+from workbench.formats import FORMATS, Array, FloatFormat, as_array, as_plain
+from workbench.metrics import Errors, Event, Status, Truth, scale_into, score_into
+from workbench.ops import INPUT_NAMES, Accumulating, Call, bind, chunks, merge_attrs
+from workbench.references import find_flushed_outputs, find_reference, find_tensor_truth, find_truth
+from workbench.results import EVENT_DTYPE, labelled_frame
+
+_SCALED = ("condition", "scaled_error")
 
 
 def reference(
@@ -45,19 +49,26 @@ def measure(
     compute: Any = None,
     accumulate: Any = None,
     order: str | None = None,
+    input_precision: Any = None,
     attrs: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> pd.DataFrame:
     """Run `op` on each backend and kernel, and return the error table.
+
+    `input_precision`, such as "tf32", cuts down what the kernel reads, but not the reference.
 
     >>> measure("exp", [1, -100], dtype="float32", backend="exact+ftz").status.tolist()
     ['correct', 'flushed_output']
     """
     call, stored = bind(op, inputs, dtype, out_dtype, merge_attrs(attrs, keywords))
     data = call.arrange(stored)
-    runners = prepare_runners(call, backend, kernel, read_method(call, compute, accumulate, order))
-    results = [runner.run(data) for runner in runners]
-    return error_table(call, data.operands, results, [runner.labels for runner in runners])
+    method = read_method(call, compute, accumulate, order)
+    method = replace(method, input_precision=read_precision(call, input_precision))
+    runners = prepare_runners(call, backend, kernel, method)
+    results, events = zip(*(runner.outcome(data) for runner in runners), strict=True)
+    cut = {"input_precision": method.input_precision} if method.input_precision else {}
+    labels = [{**cut, **runner.labels} for runner in runners]
+    return error_table(call, data.operands, results, labels, events)
 
 
 def score(
@@ -106,27 +117,26 @@ def error_table(
     operands: Sequence[Array],
     results: Sequence[Array],
     labels: Sequence[Mapping[str, Any]],
+    events: Sequence[Array | None] = (),
 ) -> pd.DataFrame:
     """A row per result and output element. All the results share one truth."""
-    count, out_format = len(operands[0]), call.out_format
-    shown = (
-        dict(zip(INPUT_NAMES, call.formats, strict=False)) if call.op.kind is ELEMENTWISE else {}
-    )
+    count, out_format = len(results[0]), call.out_format
+    has_magnitude = isinstance(call.op.kind, Accumulating) and isinstance(out_format, FloatFormat)
+    shown = dict(zip(INPUT_NAMES, call.formats, strict=False)) if call.op.kind.is_plain else {}
     dtypes = {
         "element": np.int64,
         **{name: each.wide_dtype for name, each in shown.items()},
         "exact": np.float64,
         **dict.fromkeys(("reference", "result"), out_format.wide_dtype),
         **dict.fromkeys(Errors._fields[:-1], np.float64),
+        **dict.fromkeys(_SCALED if has_magnitude else (), np.float64),
     }
     # One allocation, which is large enough for huge pages: page faults dominate otherwise.
     block = np.empty((len(dtypes), len(results), count))
     columns = {name: part.view(dtypes[name]) for name, part in zip(dtypes, block, strict=True)}
     columns["status"] = np.empty((len(results), count), np.int8)
 
-    for rows in chunks(operands):
-        inputs = [each.widen(x[rows]) for each, x in zip(call.formats, operands, strict=True)]
-        truth = find_truth(call, inputs)
+    def fill(rows: slice, truth: Truth, inputs: Sequence[Array]) -> None:
         columns["element"][:, rows] = np.arange(rows.start, rows.stop)
         columns["exact"][:, rows], columns["reference"][:, rows] = truth.exact, truth.reference
         for name, values in zip(shown, inputs, strict=False):
@@ -136,10 +146,39 @@ def error_table(
             errors = Errors(*(columns[name][n, rows] for name in Errors._fields))
             score_rows(errors, call, inputs, truth, wide)
 
-    flat = {name: values.ravel() for name, values in columns.items()}
+    if not isinstance(call.op.kind, Accumulating):
+        for rows in chunks(operands):
+            inputs = [each.widen(x[rows]) for each, x in zip(call.formats, operands, strict=False)]
+            fill(rows, find_truth(call, inputs), inputs)
+    else:
+        operands = [as_plain(each) for each in operands]
+        truth, magnitude = find_tensor_truth(call, operands)
+        for rows in chunks(results):
+            fill(rows, Truth(*(column[rows] for column in truth)), ())
+        if has_magnitude:
+            _finish_tensor_columns(columns, call, operands, magnitude)
+
+    flat: dict[str, Any] = {name: values.ravel() for name, values in columns.items()}
+    if has_magnitude:
+        codes = np.full((len(results), count), Event.unknown, np.int8)
+        for row, seen in zip(codes, events, strict=False):
+            row[:] = Event.unknown if seen is None else seen
+        flat["event"] = pd.Categorical.from_codes(codes.ravel(), dtype=EVENT_DTYPE, validate=False)
+        flat |= {name: flat.pop(name) for name in (*_SCALED, "event")}
     return labelled_frame(
         flat, [call.labels | dict(each) for each in labels], [count] * len(labels)
     )
+
+
+def _finish_tensor_columns(
+    columns: Mapping[str, Array], call: Call, operands: Sequence[Array], magnitude: Array
+) -> None:
+    for n, statuses in enumerate(columns["status"]):
+        exact, result, abs_error = (columns[name][n] for name in ("exact", "result", "abs_error"))
+        scale_into(*(columns[name][n] for name in _SCALED), magnitude, exact, abs_error)
+        is_open = statuses > Status.flushed_input.value
+        flushed = find_flushed_outputs(call, operands, is_open, result, abs_error)
+        statuses[flushed] = Status.flushed_input
 
 
 def score_rows(
@@ -148,7 +187,7 @@ def score_rows(
     """Fill in `errors`, statuses included. The inputs and the result are widened."""
     score_into(errors, truth, result, call.out_format)
 
-    subnormal = [each.is_subnormal(x) for each, x in zip(call.formats, inputs, strict=True)]
+    subnormal = [each.is_subnormal(x) for each, x in zip(call.formats, inputs, strict=False)]
     subnormal = [each if each.ndim == 1 else np.asarray(each.any(axis=1)) for each in subnormal]
     candidates = [position for position, each in enumerate(subnormal) if each.any()]
     for size in range(1, len(candidates) + 1):

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numba
 import numpy as np
 
-from workbench.formats import VANISHING, Array, FloatFormat, Format
+from workbench.formats import VANISHING, Array, FloatFormat, Format, IntegerFormat
 
 
 class Status(IntEnum):
@@ -26,6 +26,15 @@ class Status(IntEnum):
 STATUSES = tuple(status.name for status in Status)
 
 
+class Event(IntEnum):
+    """What happened inside an op that accumulates. An output has the last that applies."""
+
+    none = 0
+    stalled = 1  # additions in a row left a total unchanged, though their terms made over a ULP
+    overflow = 2  # a total of finite inputs is not finite
+    unknown = 3  # the result came from elsewhere
+
+
 class Truth(NamedTuple):
     """The exact values: `reference + residual * ulp` wherever the reference is finite."""
 
@@ -33,6 +42,13 @@ class Truth(NamedTuple):
     reference: Array  # widened, as in tables
     residual: Array
     ulp: Array  # of the exact value
+
+
+def integer_truth(values: Array, residual: Array | float, target: IntegerFormat) -> Truth:
+    """For integers, which wrap into `target`, and what their rounding left over."""
+    reference = target.widen(values.astype(target.dtype))
+    residuals = residual if isinstance(residual, np.ndarray) else np.full(len(values), residual)
+    return Truth(reference + residuals, reference, residuals, np.ones(len(values)))
 
 
 class Errors(NamedTuple):
@@ -53,18 +69,41 @@ def score_into(errors: Errors, truth: Truth, result: Array, out_format: Format) 
         grid = (out_format.precision, out_format.smallest_normal)
         _score_floats(result, truth.reference, truth.residual, truth.ulp, *grid, *errors)
     else:
-        _score_integers(result, truth.reference, errors)
+        _score_integers(result, truth.reference, truth.residual, *errors)
 
 
-def _score_integers(result: Array, reference: Array, errors: Errors) -> None:
-    # The difference of two int64 values may not fit int64, but always fits uint64.
-    distance = (np.maximum(result, reference) - np.minimum(result, reference)).view(np.uint64)
-    errors.ulp_distance[:] = errors.abs_error[:] = distance
-    errors.ulp_error[:] = np.where(result < reference, -errors.abs_error, errors.abs_error)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        relative = errors.abs_error / np.abs(reference.astype(np.float64))
-    errors.rel_error[:] = np.where(distance == 0, 0.0, relative)
-    errors.status[:] = np.where(distance == 0, Status.correct, Status.inexact)
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _score_integers(
+    results: Array,
+    references: Array,
+    residuals: Array,
+    ulp_errors: Array,
+    ulp_distances: Array,
+    abs_errors: Array,
+    rel_errors: Array,
+    statuses: Array,
+) -> None:
+    for i in range(len(results)):
+        result, reference = results[i], references[i]
+        # The difference of two int64 values may not fit int64, but always fits uint64.
+        larger, smaller = np.uint64(max(result, reference)), np.uint64(min(result, reference))
+        distance = np.float64(larger - smaller)
+        error = (-distance if result < reference else distance) - residuals[i]
+        ulp_errors[i], ulp_distances[i], abs_errors[i] = error, distance, abs(error)
+        rel_errors[i] = abs(error / (reference + residuals[i])) if error else 0.0
+        statuses[i] = Status.inexact.value if distance else Status.correct.value
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def scale_into(
+    conditions: Array, scaled_errors: Array, magnitudes: Array, exacts: Array, abs_errors: Array
+) -> None:
+    """Set each output's size, and its error, against its sum of magnitudes."""
+    for i in range(len(exacts)):
+        size, error = abs(exacts[i]), abs_errors[i]
+        magnitude = magnitudes[i] if magnitudes[i] > size else size
+        conditions[i] = magnitude / size if magnitude > size else 1.0
+        scaled_errors[i] = error / magnitude if 0 < error < np.inf else error
 
 
 @numba.njit(inline="always")

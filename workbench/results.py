@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from workbench.formats import Array
-from workbench.metrics import STATUSES
+from workbench.metrics import STATUSES, Event
 
 STATUS_DTYPE = pd.CategoricalDtype(list(STATUSES))
+EVENT_DTYPE = pd.CategoricalDtype([event.name for event in Event])
 # Those that a table has, in this order, are enough to repeat its run.
 LABELS = (
     *("op", "attrs", "dtype", "out_dtype"),
     *("backend", "device", "software", "kernel", "compute", "accumulate", "order"),
+    "input_precision",
 )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from workbench.formats import Array, Format
 from workbench.formulas import Formula
@@ -18,14 +18,24 @@ class Method:
     accumulate: Format | None = None
     order: str | None = None
     flushes: bool = False
+    input_precision: str | None = None
+
+
+class Outcome(NamedTuple):
+    values: Array
+    events: Array | None  # the code of each output's Event, if the backend could tell
 
 
 @dataclass(frozen=True)
 class Runner:
     """One kernel, ready to run on one backend."""
 
-    run: Callable[[Layout], Array]  # a result per row, in the output's dtype
+    run: Callable[[Layout], Array]  # a result per output, in the output's dtype
     labels: Mapping[str, Any]  # backend, device, software, kernel, compute, accumulate, order
+    observe: Callable[[Layout], Outcome] | None = None  # `run`, and what happened inside
+
+    def outcome(self, data: Layout) -> Outcome:
+        return self.observe(data) if self.observe else Outcome(self.run(data), None)
 
 
 class Backend(Protocol):

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.backends.base import Backend, Method, Runner
+from workbench.backends.base import Backend, Method, Outcome, Runner
 from workbench.backends.exact import Exact
 from workbench.backends.function import Function
 from workbench.backends.numpy_backend import NumPy
 from workbench.backends.webgpu import WebGpu, Wgsl
 from workbench.exceptions import BadInput, Unsupported, unknown_name
-from workbench.formats import Array, find_format
+from workbench.formats import find_format
 from workbench.formulas import Formula
-from workbench.ops import REDUCTION, Call, Layout
+from workbench.ops import Accumulating, Call, Layout
 
 # Those in _WITH_DEVICES take what follows a colon in their name, as in "webgpu:nvidia".
 BACKENDS: dict[str, Callable[..., Backend]] = {"numpy": NumPy, "webgpu": WebGpu, "exact": Exact}
@@ -29,7 +29,7 @@ def as_list(one_or_many: Any) -> list[Any]:
 
 
 def read_method(call: Call, compute: Any, accumulate: Any, order: str | None) -> Method:
-    if call.op.kind is not REDUCTION and (accumulate is not None or order is not None):
+    if not isinstance(call.op.kind, Accumulating) and (accumulate, order) != (None, None):
         raise BadInput(f"accumulate= and order= are for reductions, and {call.op.name} is not one.")
     compute, accumulate = (None if x is None else find_format(x) for x in (compute, accumulate))
     return Method(None, compute, accumulate, order)
@@ -45,8 +45,8 @@ def prepare_runners(call: Call, backend: Any, kernel: Any, method: Method) -> li
         name, found, flushes = find_backend(each)
         for chosen in kernels[:1] if isinstance(found, Exact) else kernels:
             runner = _prepare(found, call, chosen, replace(method, flushes=flushes))
-            run = _flushing(call, runner.run) if flushes else runner.run
-            runners.append(Runner(run, {"backend": name, **runner.labels}))
+            runner = _flushing(call, runner) if flushes else runner
+            runners.append(replace(runner, labels={"backend": name, **runner.labels}))
     return _numbered(runners, "kernel" if len(kernels) > 1 else "backend")
 
 
@@ -90,12 +90,13 @@ def _read_kernel(kernel: Any) -> Kernel:
     return kernel
 
 
-def _flushing(call: Call, run: Callable[[Layout], Array]) -> Callable[[Layout], Array]:
-    def run_flushed(data: Layout) -> Array:
+def _flushing(call: Call, runner: Runner) -> Runner:
+    def observe(data: Layout) -> Outcome:
         inputs = [each.flush(x) for each, x in zip(call.formats, data.inputs, strict=True)]
-        return call.out_format.flush(run(call.arrange(inputs)))
+        values, events = runner.outcome(call.arrange(inputs))
+        return Outcome(call.out_format.flush(values), events)
 
-    return run_flushed
+    return Runner(lambda data: observe(data).values, runner.labels, observe)
 
 
 def _numbered(runners: Sequence[Runner], label: str) -> list[Runner]:

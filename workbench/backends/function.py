@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from workbench.backends.base import Method, Runner
+from workbench.backends.precisions import cut_down
 from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import Array, common_format, store
-from workbench.ops import REDUCTION, Call, Layout
+from workbench.ops import Accumulating, Call, Layout
 
 # A sweep has many threads, and a user's function may keep state or reuse its output buffer.
 _one_at_a_time = threading.RLock()
@@ -21,7 +22,7 @@ def reported_labels(call: Call, method: Method, kernel: str) -> dict[str, Any]:
     """Labels for results that the workbench did not compute: what the user says, or unknown."""
     compute = method.compute or common_format(call.formats)
     labels = {"device": "unknown", "software": False, "kernel": kernel, "compute": compute.name}
-    if call.op.kind is REDUCTION:
+    if isinstance(call.op.kind, Accumulating):
         labels |= {"accumulate": str(method.accumulate or "unknown")}
         labels |= {"order": method.order or "unknown"}
     return labels
@@ -53,7 +54,7 @@ class Function:
         keywords = self._attrs_it_names(call)
 
         def run(data: Layout) -> Array:
-            inputs = [each.copy() for each in data.inputs]  # it may write to them
+            inputs = [x.copy() for x in cut_down(data.inputs, method)]  # it may write to them
             with _one_at_a_time, np.errstate(all="ignore"):
                 result = self.function(*inputs, **keywords)
                 return store_result(result, call, data.shape, f"What {self.name} returned").copy()

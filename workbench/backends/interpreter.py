@@ -1,35 +1,42 @@
-"""What the backends that offer primitives share: choosing formats and kernel, and reducing."""
+"""What the backends that offer primitives share: choosing formats and kernel."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from workbench.backends.base import Method, Runner
-from workbench.exceptions import BadInput, Unsupported, unknown_name
+from workbench.backends.base import Method, Outcome, Runner
+from workbench.backends.cpu import processor_name
+from workbench.backends.orders import Loop, Order, Terms, Totals
+from workbench.backends.precisions import cut_down
+from workbench.backends.tensor_kernel import TensorKernel
+from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import FLOAT32, Array, FloatFormat, Format, IntegerFormat, common_format
 from workbench.formulas import (
     CONDITIONS,
     Expression,
     Formula,
-    apply,
     as_expression,
     fold,
     input_at,
     rebuilt,
     xp,
 )
-from workbench.ops import REDUCTION, Call, Layout, lower
+from workbench.ops import Accumulating, Call, Layout, lower
+from workbench.ops.movement import Movement
 
-ORDERS = ("pairwise", "serial")
-_EMPTY_REDUCTION = {"add": 0, "mul": 1}
+_ACCUMULATING_STEPS = ("reduce", "scan", "count")
 
 
 class Interpreter(ABC):
     """A backend that can run any formula."""
 
     description: str  # for messages
+    emulates_precisions = False
+
+    @property
+    @abstractmethod
+    def most_terms(self) -> int:
+        """How many terms to work on at a time, unless one row has more."""
 
     @property
     @abstractmethod
@@ -49,49 +56,55 @@ class Interpreter(ABC):
         """Evaluate an expression without reductions on contiguous arrays of one shape."""
 
     @abstractmethod
-    def reduce_serially(self, combine: Expression, rows: Array, accumulate: Format) -> Array:
-        """Fold each row from left to right with `combine`, an expression of two inputs."""
+    def fold_runs(self, terms: Terms, loop: Loop) -> Totals:
+        """Cut each row of terms into runs, and fold each run as `loop` says."""
 
     def prepare(self, call: Call, method: Method) -> Runner:
-        compute = self._working_format("compute", method.compute, _natural_format(call))
+        compute = self._compute_format(call, method.compute)
         for each in (*call.formats, call.out_format):
             if each.bits == 64:  # nothing wider could stand in
                 self._working_format("dtype", None, each)
+        if method.input_precision and not self.emulates_precisions:
+            raise Unsupported(f"input_precision= is emulated on numpy, not on {self.description}.")
+        if isinstance(call.op.kind, Movement):
+            return _moving(call, method)
         kernel, root = self._kernel(call, method.kernel, compute)
-        root = self._lower(root, compute, method.flushes)
+        lowered = self.lower(root, compute, method.flushes)
         labels = {**self.device_labels, "kernel": kernel, "compute": compute.name}
 
-        if call.op.kind is not REDUCTION:
-            if fold(root, lambda step, below: step.name == "reduce" or any(below)):
+        if not isinstance(kind := call.op.kind, Accumulating):
+            if fold(root, lambda step, below: step.name in _ACCUMULATING_STEPS or any(below)):
                 raise BadInput(f"{call.op.name} is elementwise, so its formula cannot reduce.")
             return Runner(
-                lambda data: self.map(root, data.operands, compute, call.out_format), labels
+                lambda data: self.map(
+                    lowered, cut_down(data.operands, method), compute, call.out_format
+                ),
+                labels,
             )
 
         accumulate = self._working_format("accumulate", method.accumulate, compute)
-        order = method.order or ORDERS[0]
-        if order not in ORDERS:
-            raise unknown_name("order", order, ORDERS)
+        order = Order.read(method.order)
+        tensor = TensorKernel(self, call, root, compute, accumulate, order, method.flushes)
 
-        def run(data: Layout) -> Array:
-            (terms,) = data.operands
-            totals: list[Array] = []
+        def observe(data: Layout) -> Outcome:
+            found = tensor.run(cut_down(kind.terms(data.operands, call.attrs), method))
+            return Outcome(*(kind.flatten(each, data.operands, call.attrs) for each in found))
 
-            def cut(step: Expression, operands: Sequence[Expression]) -> Expression:
-                """Run a reduction as soon as it is met, and put its totals in its place."""
-                if step.name != "reduce":
-                    return rebuilt(step, operands)
-                spread = [np.repeat(each[:, None], terms.shape[1], axis=1) for each in totals]
-                rows = self.map(operands[0], [terms, *spread], compute, accumulate)
-                totals.append(self._reduce(step.value, rows, accumulate, order, method.flushes))
-                return input_at(len(totals))
+        labels |= {"accumulate": accumulate.name, "order": str(order)}
+        return Runner(lambda data: observe(data).values, labels, observe)
 
-            rest = fold(root, cut)
-            if not totals or fold(rest, lambda step, below: _is_term(step) or any(below)):
-                raise BadInput(f"The formula for {call.op.name} must reduce its input.")
-            return self.map(rest, [totals[0], *totals], accumulate, call.out_format)
-
-        return Runner(run, labels | {"accumulate": accumulate.name, "order": order})
+    def _compute_format(self, call: Call, asked: Format | None) -> Format:
+        if not call.op.mixed:
+            return self._working_format("compute", asked, _natural_format(call))
+        natural = call.op.mixed.compute(call)
+        if not (asked or natural in call.formats or self.has_format(natural)):
+            raise Unsupported(
+                f"This {call.op.name} needs {natural}, which {self.description} lacks; "
+                'pass compute="float32".'
+            )
+        return self._working_format(
+            "compute", asked, asked if isinstance(asked, FloatFormat) else natural
+        )
 
     def _working_format(self, option: str, asked: Format | None, natural: Format) -> Format:
         if asked is not None and type(asked) is not type(natural):
@@ -113,7 +126,11 @@ class Interpreter(ABC):
         inputs = [input_at(position) for position in range(op.arity)]
         if isinstance(kernel, Formula):
             return kernel.name, kernel.express(inputs, call.attrs)
-        operands = [*inputs, *map(as_expression, call.parameters)]
+        if op.mixed and kernel != "builtin":
+            return "formula", op.mixed.formula(xp, call, compute, *inputs)
+        if op.formula and isinstance(op.kind, Accumulating) and kernel != "builtin":
+            return "formula", op.formula(xp, *inputs, **call.settings)
+        operands = [] if op.mixed else [*inputs, *map(as_expression, call.parameters)]
         if op.converts:  # `map` converts its result in any case
             return "builtin", inputs[0]
         if op.name in self.primitives(compute) and kernel != "formula":
@@ -123,25 +140,24 @@ class Interpreter(ABC):
             raise Unsupported(f"There is no {what} in {compute} on {self.description}.")
         return "formula", op.formula(xp, *operands)
 
-    def _lower(self, root: Expression, compute: Format, flushes: bool) -> Expression:
+    def lower(self, root: Expression, compute: Format, flushes: bool) -> Expression:
         root = lower(root, self.primitives(compute), f"in {compute} on {self.description}")
         return fold(root, _then_flush) if flushes and isinstance(compute, FloatFormat) else root
 
-    def _reduce(
-        self, op_name: str, rows: Array, accumulate: Format, order: str, flushes: bool
-    ) -> Array:
-        if rows.shape[1] == 0:
-            if op_name not in _EMPTY_REDUCTION:
-                raise BadInput(f"{op_name} of no terms has no value.")
-            return np.full(len(rows), _EMPTY_REDUCTION[op_name], accumulate.dtype)
-        combine = self._lower(apply(op_name, input_at(0), input_at(1)), accumulate, flushes)
-        if order == "serial":
-            return self.reduce_serially(combine, rows, accumulate)
-        while rows.shape[1] > 1:  # neighbours are combined; an odd one out waits for the next level
-            paired = rows.shape[1] // 2 * 2
-            pairs = [np.ascontiguousarray(rows[:, first:paired:2]) for first in (0, 1)]
-            rows = np.hstack([self.map(combine, pairs, accumulate, accumulate), rows[:, paired:]])
-        return rows[:, 0].copy()
+
+def _moving(call: Call, method: Method) -> Runner:
+    """Laying the operand out has moved it already, and the labels say where."""
+    if method.kernel is not None or call.out_format != call.formats[0]:
+        raise Unsupported(f"{call.op.name} only moves data, so it takes no kernel= or out_dtype=.")
+    labels = {
+        "device": f"host: {processor_name()}",
+        "software": False,
+        "kernel": "moved on the host",
+    }
+    return Runner(
+        lambda data: cut_down(data.operands, method)[0].copy(),
+        labels | {"compute": call.out_format.name},
+    )
 
 
 def _natural_format(call: Call) -> Format:
@@ -149,10 +165,6 @@ def _natural_format(call: Call) -> Format:
     if isinstance(inputs, IntegerFormat) and not call.op.converts:
         return common_format([inputs, call.out_format])  # so that a widening op does not wrap early
     return inputs
-
-
-def _is_term(step: Expression) -> bool:
-    return step.name == "input" and step.value == 0
 
 
 def _then_flush(step: Expression, operands: Sequence[Expression]) -> Expression:

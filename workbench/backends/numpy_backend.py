@@ -9,6 +9,8 @@ import numpy as np
 
 from workbench.backends.cpu import processor_name
 from workbench.backends.interpreter import Interpreter
+from workbench.backends.numpy_sums import add_in_turn
+from workbench.backends.orders import Loop, Terms, Totals
 from workbench.formats import Array, Format, IntegerFormat, store
 from workbench.formulas import CONDITIONS, Expression, fold
 from workbench.ops import chunks
@@ -69,6 +71,8 @@ def convert(values: Array, target: Format) -> Array:
     if values.dtype == target.dtype:
         return values
     with np.errstate(all="ignore"):
+        if values.dtype.name in ("int4", "uint4"):  # ml_dtypes lacks most casts of these
+            values = values.astype(np.int8)
         if values.dtype.kind not in "iu" and isinstance(target, IntegerFormat):
             return target.truncate(values.astype(np.float64))
         return values.astype(target.dtype)
@@ -83,6 +87,8 @@ def constant(value: float, compute: Format) -> Array:
 
 class NumPy(Interpreter):
     description = "numpy"
+    emulates_precisions = True
+    most_terms = 2**18
 
     @cached_property
     def device_labels(self) -> Mapping[str, Any]:
@@ -121,19 +127,37 @@ class NumPy(Interpreter):
                 result[rows] = convert(fold(root, visit), out_format)
         return result.reshape(arrays[0].shape)
 
-    def reduce_serially(self, combine: Expression, rows: Array, accumulate: Format) -> Array:
-        flushes = combine.name == "flush"
-        function = self.primitives(accumulate).get(
-            (combine.operands[0] if flushes else combine).name
-        )
-        if isinstance(function, np.ufunc):
+    def fold_runs(self, terms: Terms, loop: Loop) -> Totals:
+        spread = [np.broadcast_to(each, terms.shape) for each in terms.arrays]
+        rows = self.map(terms.root, spread, terms.compute, loop.accumulate)
+        rows = rows.reshape(-1, terms.shape[-1])
+        whole = rows.shape[1] // loop.run * loop.run
+        runs = [rows[:, :whole].reshape(-1, loop.run), rows[:, whole:]]
+        folded = [self._fold(each, loop) for each in runs if each.size]
+        parts = zip(*folded, strict=True)
+        return Totals(*(np.hstack([x.reshape(len(rows), -1) for x in each]) for each in parts))
+
+    def _fold(self, rows: Array, loop: Loop) -> Totals:
+        if loop.style == "pairwise":
+            return Totals.unstalled(self._fold_pairwise(rows, loop))
+        if loop.adds_floats:
+            return add_in_turn(rows, loop)
+        function = self.primitives(loop.accumulate).get(loop.op)
+        if isinstance(function, np.ufunc) and not loop.flushes and loop.accumulate.bits >= 8:
             with np.errstate(all="ignore"):
-                partial = function.accumulate(rows, axis=1, dtype=accumulate.dtype)
-            if not (
-                flushes and any(accumulate.is_subnormal(each).any() for each in (rows, partial))
-            ):
-                return partial[:, -1].copy()
-        total = rows[:, 0]
-        for terms in rows.T[1:]:
-            total = self.map(combine, [total, terms], accumulate, accumulate)
-        return total
+                partial = function.accumulate(rows, axis=1, dtype=loop.accumulate.dtype)
+        else:
+            partial = rows.copy()
+            for k in range(1, rows.shape[1]):
+                partial[:, k] = self._combine(loop, partial[:, k - 1], rows[:, k])
+        return Totals.unstalled(partial if loop.keeps_all else partial[:, -1:])
+
+    def _fold_pairwise(self, rows: Array, loop: Loop) -> Array:
+        while rows.shape[1] > 1:  # neighbours are combined; an odd one out waits for the next level
+            paired = rows.shape[1] // 2 * 2
+            joined = self._combine(loop, rows[:, 0:paired:2], rows[:, 1:paired:2])
+            rows = np.hstack([joined, rows[:, paired:]])
+        return rows
+
+    def _combine(self, loop: Loop, left: Array, right: Array) -> Array:
+        return self.map(loop.combine, [left, right], loop.accumulate, loop.accumulate)

@@ -7,13 +7,14 @@ from workbench.formats.catalogue import (
     FLOATS,
     FORMATS,
     INTEGERS,
+    NIBBLES,
     common_format,
     find_format,
 )
 from workbench.formats.ranks import from_ranks, to_ranks
 from workbench.formats.records import Array, FloatFormat, Format, IntegerFormat
 from workbench.formats.rounding import VANISHING, Rounded, round_ratio
-from workbench.formats.storing import LARGEST_SAFE_INTEGER, as_array, store
+from workbench.formats.storing import LARGEST_SAFE_INTEGER, as_array, as_plain, store
 
 __all__ = [
     "FLOAT16",
@@ -23,6 +24,7 @@ __all__ = [
     "FORMATS",
     "INTEGERS",
     "LARGEST_SAFE_INTEGER",
+    "NIBBLES",
     "VANISHING",
     "Array",
     "FloatFormat",
@@ -30,6 +32,7 @@ __all__ = [
     "IntegerFormat",
     "Rounded",
     "as_array",
+    "as_plain",
     "common_format",
     "find_format",
     "from_ranks",

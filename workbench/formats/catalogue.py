@@ -31,11 +31,12 @@ INTEGERS = tuple(
     for kind in ("int", "uint")
     for bits in (8, 16, 32, 64)
 )
-_ALL: tuple[Format, ...] = (*FLOATS, *INTEGERS)
+NIBBLES = (IntegerFormat.of(ml_dtypes.int4, "i4"), IntegerFormat.of(ml_dtypes.uint4, "u4"))
+_ALL: tuple[Format, ...] = (*FLOATS, *INTEGERS, *NIBBLES)
 FORMATS = {each.name: each for each in _ALL}
 _SPELLINGS = {
     spelling: each.name for each in FORMATS.values() for spelling in (each.name, *each.aliases)
-}
+} | {"bool": "uint8"}  # as in WebNN
 
 
 def find_format(name: Any) -> Format:
@@ -56,7 +57,8 @@ def common_format(formats: Iterable[Format]) -> Format:
     if floats := [each for each in given if isinstance(each, FloatFormat)]:
         by_width = sorted((*floats, *FLOATS), key=lambda each: each.bits)
         return next(wide for wide in by_width if all(map(wide.holds, floats)))
-    common = np.result_type(*(each.dtype for each in given))
-    if common.kind == "f":
-        raise BadInput(f"No integer format holds both {' and '.join(map(str, given))}.")
-    return FORMATS[common.name]
+    integers = [each for each in given if isinstance(each, IntegerFormat)]
+    for wide in sorted((*INTEGERS, *NIBBLES), key=lambda each: each.bits):
+        if all(wide.lowest <= each.lowest and each.largest <= wide.largest for each in integers):
+            return wide
+    raise BadInput(f"No integer format holds both {' and '.join(map(str, given))}.")

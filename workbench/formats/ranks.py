@@ -14,6 +14,7 @@ def to_ranks(values: Array, source: Format) -> Array:
     bits = values.view(source.unsigned)
     sign = source.unsigned.type(1 << source.bits - 1)
     if isinstance(source, IntegerFormat):
+        bits = bits & (1 << source.bits) - 1  # the rest of an int4's byte means nothing
         return (bits ^ sign if source.signed else bits).astype(np.uint64)
     negative = ~bits if source.has_negative_zero else np.negative(bits) & ~sign
     return np.where(bits >= sign, negative, bits | sign).astype(np.uint64)

@@ -28,7 +28,7 @@ class _Format:
     @property
     def wide_dtype(self) -> np.dtype[Any]:
         """What tables hold it in, exactly: float64, or int64 so that differences do not wrap."""
-        if self.dtype.kind not in "iu":
+        if not isinstance(self, IntegerFormat):
             return np.dtype(np.float64)
         return self.dtype if self.bits == 64 else np.dtype(np.int64)
 
@@ -108,8 +108,12 @@ class IntegerFormat(_Format):
     @classmethod
     def of(cls, scalar_type: DTypeLike, *aliases: str) -> Self:
         dtype = np.dtype(scalar_type)
-        info = np.iinfo(dtype.name)
-        return cls(dtype.name, dtype, aliases, lowest=info.min, largest=info.max)
+        info = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        return cls(dtype.name, dtype, aliases, lowest=int(info.min), largest=int(info.max))
+
+    @property
+    def bits(self) -> int:
+        return (self.largest - self.lowest).bit_length()  # int4 takes up a whole byte
 
     @property
     def signed(self) -> bool:
@@ -126,7 +130,8 @@ class IntegerFormat(_Format):
         # `largest` itself may not be a float64, but the power of two above it is.
         too_large = values >= float(self.largest + 1)
         inside = np.where(too_large | np.isnan(values), 0.0, np.maximum(values, self.lowest))
-        return np.where(too_large, self.dtype.type(self.largest), inside.astype(self.dtype))
+        whole = inside.astype(self.wide_dtype)
+        return np.where(too_large, self.largest, whole).astype(self.dtype)
 
 
 Format = FloatFormat | IntegerFormat

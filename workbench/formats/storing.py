@@ -3,6 +3,7 @@
 import math
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
+from functools import cache
 from numbers import Rational
 from typing import Any
 
@@ -53,6 +54,25 @@ def as_array(values: Any) -> Array:
     if isinstance(values, list | tuple) and array.dtype.kind == "U":
         return np.array(values, object)  # or floats among the text would be printed and reread
     return array
+
+
+def as_plain(values: Array) -> Array:
+    """A stored array in a dtype that compiled loops know: float32 in place of a narrow float."""
+    source = FORMATS[values.dtype.name]
+    if isinstance(source, IntegerFormat):
+        return source.widen(values)
+    if source.bits >= 32:
+        return values
+    return np.asarray(_every_value(source)[values.view(source.unsigned)])
+
+
+@cache
+def _every_value(source: FloatFormat) -> Array:
+    # Looking a float16 up is faster than NumPy's conversion.
+    with np.errstate(invalid="ignore"):
+        return (
+            np.arange(2**source.bits, dtype=source.unsigned).view(source.dtype).astype(np.float32)
+        )
 
 
 def _is_exact_in_float64(array: Array) -> bool:
@@ -107,4 +127,4 @@ def _store_integers(array: Array, target: IntegerFormat) -> Array:
             raise BadInput(
                 f"{extreme} is outside the range of {target}, {target.lowest} to {target.largest}."
             )
-    return array.astype(target.dtype)
+    return (array.astype(np.int8) if target.bits < 8 else array).astype(target.dtype)

@@ -15,6 +15,7 @@ class Namespace:
     """`xp.exp(x)` is a step of that op. Any elementwise op's name or alias will do."""
 
     pi, e, inf, nan = math.pi, math.e, math.inf, math.nan
+    count = Expression("count")  # how many terms a reduction combines
 
     def __getattr__(self, name: str) -> Callable[..., Expression]:
         if name.startswith("_"):
@@ -26,12 +27,25 @@ class Namespace:
 
     where = select
 
+    def greater(self, x: Any, y: Any) -> Expression:
+        return apply("less", y, x)
+
+    def greater_equal(self, x: Any, y: Any) -> Expression:
+        return apply("less_equal", y, x)
+
     def reduce(self, combine: str, terms: Expression) -> Expression:
         """Combine the terms of each output with the op `combine`, in the kernel's order."""
         return Expression("reduce", (as_expression(terms),), combine)
 
     def sum(self, terms: Expression) -> Expression:
         return self.reduce("add", terms)
+
+    def mean(self, terms: Expression) -> Expression:
+        return self.sum(terms) / self.count
+
+    def scan(self, combine: str, terms: Expression) -> Expression:
+        """For each term, what `reduce` gives for the terms up to and including it."""
+        return Expression("scan", (as_expression(terms),), combine)
 
     def polynomial(self, x: Expression, coefficients: Sequence[float]) -> Expression:
         """Horner's rule. The constant term comes first."""

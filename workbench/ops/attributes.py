@@ -2,14 +2,14 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from workbench.exceptions import BadInput
+from workbench.exceptions import BadInput, unknown_name
 from workbench.formats import FLOAT32, Format, IntegerFormat, store
 
 
@@ -55,3 +55,39 @@ def read_flag(value: Any, _: Format) -> bool:
     if np.ndim(value) or value not in (0, 1):
         raise BadInput(f"it must be true or false, not {value!r}.")
     return bool(value)
+
+
+def read_integer(value: Any, source: Format) -> int | None:
+    integers = read_axes(value, source)
+    if integers is not None and len(integers) != 1:
+        raise BadInput(f"it must be one integer, not {value!r}.")
+    return None if integers is None else integers[0]
+
+
+def read_required(value: Any, source: Format) -> tuple[int, ...]:
+    if (integers := read_axes(value, source)) is None:
+        raise BadInput("it must be given.")
+    return integers
+
+
+def read_nonnegative(value: Any, source: Format) -> float:
+    if (number := read_coefficient(value, source)) < 0:
+        raise BadInput(f"it must not be negative, and {value} is.")
+    return abs(number)
+
+
+def read_element(value: Any, source: Format) -> float:
+    """A value of the input's own format."""
+    return _single(value, source)
+
+
+def choice(names: Sequence[str], **spellings: str) -> Attribute:
+    """One of some names, by default the first. `spellings` are other names for them."""
+    valid = {name: name for name in names} | spellings
+
+    def read(value: Any, _: Format) -> str:
+        if str(value).lower() not in valid:
+            raise unknown_name("choice", value, valid)
+        return valid[str(value).lower()]
+
+    return Attribute(names[0], read)

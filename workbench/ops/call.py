@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from workbench.exceptions import BadInput, Unsupported, unknown_name
@@ -19,36 +18,9 @@ from workbench.formats import (
     store,
 )
 from workbench.ops.catalogue import find_op
-from workbench.ops.kinds import Layout
-from workbench.ops.record import Op
+from workbench.ops.record import Call, Op
 
 INPUT_NAMES = ("x", "y", "z")
-
-
-@dataclass(frozen=True)
-class Call:
-    op: Op
-    attrs: Mapping[str, Any]  # all of them, checked, under their own names
-    formats: tuple[Format, ...]  # one per input
-    out_format: Format
-
-    @property
-    def parameters(self) -> tuple[Any, ...]:
-        """The attributes that the op's functions take after the inputs."""
-        return tuple(self.attrs[name] for name in self.op.attributes)
-
-    @property
-    def labels(self) -> dict[str, str]:
-        names = [each.name for each in self.formats]
-        return {
-            "op": self.op.name,
-            "attrs": json.dumps(self.attrs),
-            "dtype": names[0] if len(set(names)) == 1 else ",".join(names),
-            "out_dtype": self.out_format.name,
-        }
-
-    def arrange(self, inputs: Sequence[Array]) -> Layout:
-        return self.op.kind.arrange(inputs, self.attrs)
 
 
 def make_call(
@@ -56,8 +28,14 @@ def make_call(
 ) -> Call:
     """Check a request. `dtype` is one format or one per input."""
     formats = _formats_of(op, dtype)
+    if op.mixed:
+        checked = read_attrs(op, attrs or {}, formats[0])
+        asked = None if out_dtype is None else find_format(out_dtype)
+        return Call(op, checked, *op.mixed.formats(formats, asked, checked))
     if op.converts and out_dtype is None:
         raise BadInput(f"{op.name} needs out_dtype=, the format to convert to.")
+    if op.is_variadic and len(set(formats)) > 1:
+        raise BadInput(f"The inputs of {op.name} must have one format; pass dtype=.")
     common = common_format(formats)
     out_format = common if out_dtype is None else find_format(out_dtype)
     if isinstance(out_format, IntegerFormat) and not op.converts:
@@ -127,15 +105,17 @@ def _own_formats(op: Op, inputs: Sequence[Any]) -> tuple[Format, ...]:
     """Arrays keep their format. Python numbers follow the arrays beside them, as in NumPy."""
     arrays = [as_array(each) for each in inputs]
     is_typed = [
-        hasattr(given, "dtype") and array.dtype.kind not in "OU"
+        hasattr(given, "dtype") and array.dtype.kind not in "OUb"
         for given, array in zip(inputs, arrays, strict=True)
     ]
     pairs = list(zip(arrays, is_typed, strict=True))
     typed = [find_format(array.dtype) for array, has_dtype in pairs if has_dtype]
-    are_integers = op.integer is not None and all(
-        array.dtype.kind in "iu" for array, has_dtype in pairs if not has_dtype
+    are_integers = (op.integer or op.mixed) is not None and all(
+        array.dtype.kind in "iub" for array, has_dtype in pairs if not has_dtype
     )
     plain = common_format(typed) if typed else FORMATS["int64"]
+    if not typed and all(array.dtype == bool for array in arrays):
+        plain = find_format("bool")
     if isinstance(plain, IntegerFormat) and not are_integers:
         plain = FLOAT64
     return tuple(find_format(array.dtype) if has_dtype else plain for array, has_dtype in pairs)

@@ -1,17 +1,26 @@
 """Every op, by name."""
 
+from dataclasses import replace
+
 from workbench.exceptions import BadInput, unknown_name
 from workbench.ops import (
     arithmetic,
     error_function,
     exponential,
     hyperbolic,
+    logic,
+    movement,
+    multiplication,
+    normalization,
     piecewise_activations,
     powers,
+    products,
+    quantization,
     quantize_to_f16,
     reductions,
     selection,
     smooth_activations,
+    softmax,
     trigonometric,
 )
 from workbench.ops.record import Op
@@ -28,7 +37,14 @@ OPS: list[Op] = [
     *error_function.OPS,
     *smooth_activations.OPS,
     *piecewise_activations.OPS,
+    *logic.OPS,
+    *multiplication.OPS,
+    *quantization.OPS,
     *reductions.OPS,
+    *products.OPS,
+    *softmax.OPS,
+    *normalization.OPS,
+    *movement.OPS,
 ]
 
 
@@ -60,5 +76,7 @@ def find_op(name: str, arity: int | None = None) -> Op:
     for op in records:
         if arity in (None, op.arity):
             return op
+        if op.is_variadic and arity:
+            return replace(op, arity=arity)
     counts = " or ".join(str(op.arity) for op in records)
     raise BadInput(f"{canonical} takes {counts} input{'s' * (counts != '1')}, not {arity}.")

@@ -4,7 +4,8 @@ An mpmath number is taken as an approximation, so it never settles a tie. A valu
 tie or a power of two must therefore come back as a Fraction.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ class Near(NamedTuple):
     offset: Real
 
 
-ExactValue = Real | Near | Fraction | float  # a float only for -0
+ExactValue = Real | Near | Fraction | float  # a float only for -0, an infinity or NaN
 
 # A rational power with more bits than this is neither a tie nor a power of two in any format.
 _LARGEST_POWER_BITS = 5000
@@ -42,6 +43,21 @@ def keeping_sign(function: Callable[..., Fraction | int]) -> Callable[..., Exact
     """Like `rational`, but a zero result has the sign of the first input."""
     exact = rational(function)
     return lambda mp, x, *others: exact(mp, x, *others) or (-0.0 if x < 0 else Fraction(0))
+
+
+def total(terms: Iterable[float | Fraction]) -> Fraction:
+    return Fraction(*map(int, gmpy2.mpq(sum(map(gmpy2.mpq, terms))).as_integer_ratio()))
+
+
+def real(mp: Context, value: Fraction) -> Real:
+    return mp.mpf(value.numerator) / value.denominator
+
+
+def square_root(mp: Context, value: Fraction) -> Fraction | Real:
+    """A Fraction if the root is rational."""
+    if gmpy2.is_square(value.numerator) and gmpy2.is_square(value.denominator):
+        return Fraction(math.isqrt(value.numerator), math.isqrt(value.denominator))
+    return mp.sqrt(real(mp, value))
 
 
 def rational_power(base: Fraction, exponent: Fraction | int) -> Fraction | None:

@@ -1,4 +1,9 @@
-"""Sums of float64 values without rounding, in a fixed-point accumulator as wide as float64."""
+"""Sums and inner products without rounding.
+
+Long rows are first added in vector lanes of two float64 values each, which notice any bit that
+they lose. The lanes, or else the terms themselves, then go into a fixed-point accumulator as wide
+as float64.
+"""
 
 import math
 
@@ -6,49 +11,167 @@ import numba
 import numpy as np
 
 from workbench.formats import Array
+from workbench.ops.enclosures import Enclosure
 
 # Digit k weighs 2^(26 k - 1074). Two digits fit a float64, and 2^37 terms fit an int64 digit.
 _DIGIT_BITS = 26
 _DIGIT_MASK = (1 << _DIGIT_BITS) - 1
 _DIGITS = 86
+_WEIGHTS = np.array(
+    [2.0**power if power < 1024 else np.inf for power in range(-1074, 1200, _DIGIT_BITS)]
+)
+_FEWEST_LANES, _MOST_LANES = 32, 256
+
+
+def sum_rows(rows: Array) -> Enclosure:
+    """The sum of each row of float32 or float64 values, with IEEE's special values."""
+    heads, tails, magnitudes = _sum_rows(np.ascontiguousarray(rows))
+    return Enclosure(heads, tails, 0.0, magnitudes)
+
+
+def dot_rows(a: Array, b: Array, a_rows: Array, b_rows: Array) -> Enclosure:
+    """The inner product of `a[a_rows[n]]` and `b[b_rows[n]]`, for each n."""
+    is_wide = np.float64 in (a.dtype, b.dtype)
+    a, b = (np.ascontiguousarray(each, np.float64 if is_wide else np.float32) for each in (a, b))
+    heads, tails, magnitudes = _dot_rows(a, b, a_rows, b_rows, is_wide)
+    return Enclosure(heads, tails, 0.0, magnitudes)
+
+
+@numba.njit(inline="always")
+def add_exactly(x: float, y: float) -> tuple[float, float]:
+    total = x + y
+    y_part = total - x
+    return total, (x - (total - y_part)) + (y - y_part)
+
+
+@numba.njit(inline="always")
+def multiply_exactly(x: float, y: float) -> tuple[float, float]:
+    product, x_scaled, y_scaled = x * y, x * (2.0**27 + 1), y * (2.0**27 + 1)
+    x_high, y_high = x_scaled - (x_scaled - x), y_scaled - (y_scaled - y)
+    x_low, y_low = x - x_high, y - y_high
+    return product, ((x_high * y_high - product) + x_high * y_low + x_low * y_high) + x_low * y_low
 
 
 @numba.njit(cache=True, nogil=True)
+def add_to_lanes(terms: Array, highs: Array, lows: Array, losses: Array) -> None:
+    """Add a term to each lane. `highs + lows` stays within `losses` of the exact total."""
+    for lane in range(len(terms)):
+        highs[lane], error = add_exactly(highs[lane], np.float64(terms[lane]))
+        lows[lane], lost = add_exactly(lows[lane], error)
+        losses[lane] += abs(lost)
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _magnitude(terms: Array) -> float:
+    total = 0.0
+    for at in range(len(terms)):
+        total += abs(np.float64(terms[at]))
+    return total
+
+
+@numba.njit(inline="always")
 def _weighed(digits: Array, place: int) -> float:
-    return math.ldexp(float(digits[place]), _DIGIT_BITS * place - 1074) if place >= 0 else 0.0
+    return digits[place] * _WEIGHTS[place] if place >= 0 and digits[place] else 0.0
 
 
 @numba.njit(cache=True, nogil=True)
-def sum_rows(rows: Array) -> tuple[Array, Array]:
-    """Each row's sum as an exact head and a rounded tail. Non-finite terms count as garbage."""
-    heads, tails = np.zeros(len(rows)), np.zeros(len(rows))
-    digits = np.zeros(_DIGITS, np.int64)
-    for row in range(len(rows)):
-        lowest, highest = _DIGITS, 0
-        for bits in rows[row].view(np.int64):
-            field = (bits >> 52) & 0x7FF
-            significand = (bits & ((1 << 52) - 1)) | (min(field, 1) << 52)
-            if significand == 0:
-                continue
+def _sum_in_digits(terms: Array, digits: Array) -> tuple[float, float]:
+    lowest, highest, special, negative_zeros = _DIGITS, 0, 0.0, 0
+    for term in terms:
+        bits = int(np.float64(term).view(np.int64))
+        field = (bits >> 52) & 0x7FF
+        significand = (bits & ((1 << 52) - 1)) | (min(field, 1) << 52)
+        if field == 0x7FF:
+            special += term
+        elif significand == 0:
+            negative_zeros += bits < 0
+        else:
             place, shift = divmod(max(field, 1) - 1, _DIGIT_BITS)
-            sign, upper = -1 if bits < 0 else 1, significand >> (_DIGIT_BITS - shift)
+            sign, upper = 1 | bits >> 63, significand >> (_DIGIT_BITS - shift)
             digits[place] += sign * ((significand << shift) & _DIGIT_MASK)
             digits[place + 1] += sign * (upper & _DIGIT_MASK)
             digits[place + 2] += sign * (upper >> _DIGIT_BITS)
             lowest, highest = min(lowest, place), max(highest, place + 4)
 
-        # Carry to digits of either sign, so that 1 - 1e-30 keeps a head of 1 and a tiny tail.
-        top = -1
-        for place in range(lowest, highest + 1):
-            carry = (digits[place] + (1 << _DIGIT_BITS - 1)) >> _DIGIT_BITS
-            digits[place] -= carry << _DIGIT_BITS
-            digits[place + 1] += carry
-            top = place if digits[place] else top
+    # Carry to digits of either sign, so that 1 - 1e-30 keeps a head of 1 and a tiny tail.
+    top = -1
+    for place in range(lowest, highest + 1):
+        carry = (digits[place] + (1 << _DIGIT_BITS - 1)) >> _DIGIT_BITS
+        digits[place] -= carry << _DIGIT_BITS
+        digits[place + 1] += carry
+        top = place if digits[place] else top
 
-        heads[row] = _weighed(digits, top) + _weighed(digits, top - 1)
-        for place in range(lowest, top - 1):
-            tails[row] += _weighed(digits, place)
-        if not math.isfinite(heads[row]):
-            tails[row] = np.nan
-        digits[lowest : highest + 1] = 0
-    return heads, tails
+    head, error = add_exactly(
+        _weighed(digits, top) + _weighed(digits, top - 1),
+        _weighed(digits, top - 2) + _weighed(digits, top - 3),
+    )
+    rest = 0.0
+    for place in range(lowest, top - 3):
+        rest += _weighed(digits, place)
+    digits[lowest : highest + 1] = 0
+    if special != 0:
+        return special, 0.0
+    if not math.isfinite(head):
+        return 0.0, np.nan
+    return -0.0 if 0 < negative_zeros == len(terms) else head, error + rest
+
+
+@numba.njit(cache=True, nogil=True)
+def _sum(terms: Array, scratch: Array, digits: Array) -> tuple[float, float, float]:
+    """The head, the tail and the sum of magnitudes, in one pass over memory if possible."""
+    if len(terms) >= 4 * _FEWEST_LANES:
+        width = _MOST_LANES if len(terms) >= 32 * _MOST_LANES else _FEWEST_LANES
+        scratch[: 3 * width] = 0.0
+        highs, lows, losses = scratch[:width], scratch[width : 2 * width], scratch[2 * width :]
+        magnitude = 0.0
+        for first in range(0, len(terms), 16 * _MOST_LANES):
+            block = terms[first : first + 16 * _MOST_LANES]
+            magnitude += _magnitude(block)
+            for start in range(0, len(block), width):
+                add_to_lanes(block[start : start + width], highs, lows, losses)
+        if magnitude > 0 and _magnitude(losses[:width]) == 0:
+            head, tail = _sum_in_digits(scratch[: 2 * width], digits)
+            return head, tail, magnitude
+    head, tail = _sum_in_digits(terms, digits)
+    return head, tail, _magnitude(terms)
+
+
+@numba.njit(cache=True, nogil=True)
+def _sum_rows(rows: Array) -> Array:
+    sums = np.empty((3, len(rows)))
+    scratch, digits = np.empty(3 * _MOST_LANES), np.zeros(_DIGITS, np.int64)
+    for n in range(len(rows)):
+        sums[0, n], sums[1, n], sums[2, n] = _sum(rows[n], scratch, digits)
+    return sums
+
+
+@numba.njit(cache=True, nogil=True)
+def _split_products(x: Array, y: Array, terms: Array) -> bool:
+    """Write each float64 product as two terms. False if one is out of float64's safe range."""
+    is_safe = True
+    for k in range(len(x)):
+        product, error = multiply_exactly(x[k], y[k])
+        if not (x[k] and y[k] and math.isfinite(x[k]) and math.isfinite(y[k])):
+            error = product  # a zero, an infinity or NaN counts the same twice over
+        elif not (abs(product) > 2.0**-900 and math.isfinite(error)):
+            product, error, is_safe = 0.0, 0.0, False
+        terms[2 * k], terms[2 * k + 1] = product, error
+    return is_safe
+
+
+@numba.njit(cache=True, nogil=True)
+def _dot_rows(a: Array, b: Array, a_rows: Array, b_rows: Array, is_wide: bool) -> Array:
+    sums = np.empty((3, len(a_rows)))
+    scratch, digits = np.empty(3 * _MOST_LANES), np.zeros(_DIGITS, np.int64)
+    terms = np.empty(a.shape[1] * (1 + is_wide))
+    for n in range(len(a_rows)):
+        x, y, is_safe = a[a_rows[n]], b[b_rows[n]], True
+        if is_wide:
+            is_safe = _split_products(x, y, terms)
+        else:
+            for k in range(len(x)):
+                terms[k] = np.float64(x[k]) * np.float64(y[k])
+        sums[0, n], sums[1, n], sums[2, n] = _sum(terms, scratch, digits)
+        if not is_safe and math.isfinite(sums[0, n]):
+            sums[1, n] = np.nan
+    return sums

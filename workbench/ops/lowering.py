@@ -10,7 +10,7 @@ from workbench.ops.catalogue import find_op
 from workbench.ops.kinds import ELEMENTWISE
 
 # Steps that are not ops. Every backend that offers primitives has them.
-STRUCTURAL = CONDITIONS | {"input", "constant", "select", "reduce"}
+STRUCTURAL = CONDITIONS | {"input", "constant", "select", "reduce", "scan", "count"}
 
 
 def lower(root: Expression, primitives: Container[str], place: str) -> Expression:

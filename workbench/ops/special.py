@@ -20,6 +20,10 @@ class Rule(NamedTuple):
 Special = Callable[..., list[Rule]]
 
 
+def no_rules(*_: object) -> list[Rule]:
+    return []
+
+
 def nan_rule(*inputs: Array | float) -> Rule:
     return Rule(reduce(np.logical_or, map(np.isnan, inputs)), np.nan)
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from workbench.exceptions import ReferenceFault
 from workbench.formats import Array
-from workbench.ops import Call
+from workbench.ops import Accumulating, Call
 from workbench.references.truth import find_truth
 
-_ULP_ERROR_ACCURACY = 1e-6
+_ULP_ERROR_ACCURACY, _TENSOR_ACCURACY = 1e-6, 1e-3
 
 
 def audit(call: Call, operands: Sequence[Array]) -> None:
@@ -17,11 +17,14 @@ def audit(call: Call, operands: Sequence[Array]) -> None:
     fast, slow = find_truth(call, operands), find_truth(call, operands, short_cuts=False)
     is_nan = np.isnan(fast.reference) & np.isnan(slow.reference)
     same_reference = fast.reference.view(np.uint64) == slow.reference.view(np.uint64)
-    same_error = (fast.ulp == slow.ulp) & (abs(fast.residual - slow.residual) < _ULP_ERROR_ACCURACY)
+    accuracy = _TENSOR_ACCURACY if isinstance(call.op.kind, Accumulating) else _ULP_ERROR_ACCURACY
+    same_error = (fast.ulp == slow.ulp) & (abs(fast.residual - slow.residual) < accuracy)
     agree = is_nan | same_reference & (same_error | np.isinf(slow.reference))
     if not agree.all():
         row = int(np.argmin(agree))
-        inputs = ", ".join(str(each[row].tolist()) for each in operands)
+        inputs = f"output {row}"
+        if not isinstance(call.op.kind, Accumulating):
+            inputs = ", ".join(str(each[row].tolist()) for each in operands)
         found, due = (
             f"{truth.reference[row]} {truth.residual[row]:+.7f} ULP of {truth.ulp[row]}"
             for truth in (fast, slow)

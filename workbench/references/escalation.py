@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from numbers import Rational
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from workbench.exceptions import ReferenceFault
 from workbench.formats import FloatFormat, Rounded, round_ratio
 from workbench.ops import Op
-from workbench.ops.exact import Context, Near, Real
+from workbench.ops.exact import Context, ExactValue, Near, Real
 
 _PRECISIONS = (128, 256, 512, 1280, 2560, 5120, 20480)
 # mpmath aims at the last bit or two, and an op's own steps cost up to 15 more (gelu's tail).
@@ -30,27 +30,48 @@ def _context() -> Context:
 
 def derive(op: Op, arguments: Sequence[Any], target: FloatFormat) -> tuple[float, Rounded]:
     """The exact value in float64, and its rounding. No special-value rule may apply."""
+    (found,) = derive_each(
+        lambda mp: lambda _: op.exact(mp, *(_number(mp, each) for each in arguments)),
+        [0],
+        target,
+        f"{op.name}{tuple(arguments)}",
+    )
+    return found
+
+
+def _number(mp: Context, argument: Any) -> Any:
+    return argument if isinstance(argument, str) else mp.mpf(argument)
+
+
+def derive_each(
+    prepare: Callable[[Context], Callable[[int], ExactValue]],
+    positions: Iterable[int],
+    target: FloatFormat,
+    what: str,
+) -> list[tuple[float, Rounded]]:
+    """The same for values that share work, which `prepare` does once at each precision."""
+    found: dict[int, tuple[float, Rounded] | None] = dict.fromkeys(positions)
     with _lock:
         mp = _context()
-        mp.prec = _PRECISIONS[0]
-        numbers = [
-            list(map(mp.mpf, each)) if isinstance(each, list) else mp.mpf(each)
-            for each in arguments
-        ]
         for mp.prec in _PRECISIONS:
-            value = op.exact(mp, *numbers)
-            if isinstance(value, float):  # -0
-                zero = value if target.has_negative_zero else 0.0
-                return value, Rounded(zero, 0.0, target.smallest_subnormal)
-            if isinstance(value, Rational):
-                ratio = int(value.numerator), int(value.denominator)
-                return _in_float64(*ratio), round_ratio(*ratio, target)
-            limit, offset = value if isinstance(value, Near) else (mp.zero, value)
-            if settled := _round_if_settled(limit, offset, mp.prec - _GUARD_BITS, target):
-                return settled
-    raise ReferenceFault(
-        f"{op.name}{tuple(arguments)} in {target} is unresolved at {_PRECISIONS[-1]} bits."
-    )
+            value_at = prepare(mp)
+            for at in found:
+                found[at] = found[at] or _round(mp, value_at(at), target)
+            if all(found.values()):
+                return [each for each in found.values() if each]
+    raise ReferenceFault(f"{what} in {target} is unresolved at {_PRECISIONS[-1]} bits.")
+
+
+def _round(mp: Context, value: ExactValue, target: FloatFormat) -> tuple[float, Rounded] | None:
+    if isinstance(value, float):
+        zero = value if target.has_negative_zero else 0.0
+        reference = value * target.overflow if value else zero
+        return value, Rounded(reference, 0.0, target.smallest_subnormal)
+    if isinstance(value, Rational):
+        ratio = int(value.numerator), int(value.denominator)
+        return _in_float64(*ratio), round_ratio(*ratio, target)
+    limit, offset = value if isinstance(value, Near) else (mp.zero, value)
+    return _round_if_settled(limit, offset, mp.prec - _GUARD_BITS, target)
 
 
 def _round_if_settled(

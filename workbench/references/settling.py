@@ -9,22 +9,30 @@ from workbench.metrics import Truth
 _EXPONENT_BITS = 0x7FF << 52
 # A settled estimate is within this share of both the exact value and its ULP.
 _ACCURACY = 2.0**-20
+# An enclosure may be off by this share of a ULP, and of the exact value.
+_BOUND_IN_ULPS, _BOUND_RELATIVE = 2.0**-10, 2.0**-32
 # Below this, a tail that underflowed in float64 could be off by a noticeable part of a ULP.
 _SMALLEST_SAFE_ULP = 2.0**-1040
 _LARGEST_FLOAT64 = float(np.finfo(np.float64).max)
 
 
 def settle(
-    heads: Array | None, tails: Array, margin: float, target: FloatFormat, truth: Truth
+    heads: Array | None,
+    tails: Array,
+    margin: float,
+    target: FloatFormat,
+    truth: Truth,
+    bounds: Array | None = None,
 ) -> Array:
     """Round `heads + tails` into `truth`, and return the rows that `margin` leaves in doubt.
 
-    Without heads, the tails are a screen's values, whose zeros are in doubt too.
+    Without heads, the tails are a screen's values, whose zeros are in doubt too. `bounds` are
+    absolute errors, on top of the margin.
     """
     doubtful = np.empty(len(tails), np.bool_)
     grid = (2.0 ** (1 - target.precision), target.smallest_normal, 2.0**target.emax)
     ends = (target.largest, target.overflow, -0.0 if target.has_negative_zero else 0.0)
-    _settle(heads, tails, margin, grid, ends, *truth, doubtful)
+    _settle(heads, tails, bounds, margin, grid, ends, *truth, doubtful)
     return np.flatnonzero(doubtful)
 
 
@@ -32,6 +40,7 @@ def settle(
 def _settle(
     heads: Array | None,
     tails: Array,
+    bounds: Array | None,
     margin: float,
     grid: tuple[float, float, float],
     ends: tuple[float, float, float],
@@ -81,13 +90,17 @@ def _settle(
 
         # Every comparison with NaN is false, so an estimate that is not known stays in doubt.
         doubt = margin * min(abs(tail), _LARGEST_FLOAT64)
+        is_accurate = doubt <= _ACCURACY * min(ulp, size)
+        if bounds is not None:
+            is_exact &= bounds[i] == 0
+            is_accurate &= bounds[i] <= min(_BOUND_IN_ULPS * ulp, _BOUND_RELATIVE * size)
+            doubt += bounds[i]
         toward_midpoint = abs(outward) if part == 0 else outward if part > 0 else -outward
         to_midpoint = abs((0.5 - abs(part)) * ulp - toward_midpoint)
         to_power_of_two = min(abs(size - binade + outward), abs(2 * binade - size - outward))
         is_clear = (to_midpoint >= doubt) & (
             (to_power_of_two >= doubt) | (size < 1.5 * smallest_normal)
         )
-        is_accurate = (doubt <= _ACCURACY * min(ulp, size)) & (size > 0)
-        is_accurate &= (ulp > _SMALLEST_SAFE_ULP) | (margin == 0)
+        is_accurate &= (size > 0) & ((ulp > _SMALLEST_SAFE_ULP) | (margin == 0))
         overflows = size - doubt > 2 * top_binade
         doubtful[i] = not (is_exact | overflows | (is_clear & is_accurate))

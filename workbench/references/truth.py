@@ -4,24 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.exceptions import Unsupported
 from workbench.formats import (
-    LARGEST_SAFE_INTEGER,
     VANISHING,
     Array,
     FloatFormat,
     IntegerFormat,
     common_format,
 )
-from workbench.metrics import Truth
-from workbench.ops import Call, chunks
+from workbench.metrics import Truth, integer_truth
+from workbench.ops import Accumulating, Call, chunks
 from workbench.ops.estimates import MARGIN, UNKNOWN, Estimate
 from workbench.references.escalation import derive
 from workbench.references.settling import settle
+from workbench.references.tensors import check_exact_in_float64, find_tensor_truth
 
 
 def find_reference(call: Call, operands: Sequence[Array]) -> Array:
-    """The reference for each row of the operands, in the output's dtype."""
+    """The reference for each output, in the output's dtype."""
+    if isinstance(call.op.kind, Accumulating):
+        return find_truth(call, operands).reference.astype(call.out_format.dtype)
     reference = np.empty(len(operands[0]), call.out_format.dtype)
     for rows in chunks(operands):
         reference[rows] = find_truth(call, [each[rows] for each in operands]).reference
@@ -31,14 +32,16 @@ def find_reference(call: Call, operands: Sequence[Array]) -> Array:
 def find_truth(
     call: Call, operands: Sequence[Array], *, short_cuts: bool = True, screened: Array | None = None
 ) -> Truth:
-    """The truth for each row of the operands. Without `short_cuts`, mpmath derives every value.
+    """The truth for each output. Without `short_cuts`, mpmath derives every value.
 
     `screened` is the op's screen, if the caller has it already.
     """
     op, target = call.op, call.out_format
+    if isinstance(op.kind, Accumulating):
+        return find_tensor_truth(call, operands, short_cuts=short_cuts)[0]
     with np.errstate(all="ignore"):
         if isinstance(target, IntegerFormat):
-            return _integer_truth(call, operands, target)
+            return _integer_truth(call, operands, target, short_cuts)
         operands = [_as_real(call, each) for each in operands]
         if not short_cuts:
             return _settle_or_derive(call, operands, UNKNOWN, target)
@@ -67,13 +70,10 @@ def _empty(count: int) -> Truth:
 
 
 def _as_real(call: Call, operand: Array) -> Array:
-    if operand.dtype.kind in "iu":
-        if call.op.converts:
-            return operand if operand.itemsize == 8 else operand.astype(np.float64)
-        if ((operand > LARGEST_SAFE_INTEGER) | (operand < -LARGEST_SAFE_INTEGER)).any():
-            raise Unsupported(
-                f"{call.op.name} with a float output takes integers up to 2^53; cast larger ones."
-            )
+    is_cast = call.op.converts and not call.op.mixed
+    if is_cast and operand.dtype.kind in "iu" and operand.itemsize == 8:
+        return operand
+    check_exact_in_float64(call, operand)
     return operand.astype(np.float64, copy=False)
 
 
@@ -105,20 +105,26 @@ def _settle_or_derive(
 
 def _distinct(operands: Sequence[Array]) -> tuple[Array, Array]:
     """One row of each set of equal rows, and for every row the position of its stand-in."""
-    keys = np.arange(len(operands[0]))
-    if operands[0].ndim == 1 and len(keys) > 1:
-        codes = [np.unique(each, return_inverse=True)[1] for each in operands]
-        keys = np.ravel_multi_index(codes, [each.max() + 1 for each in codes])
+    keys = np.zeros(len(operands[0]), np.int64)
+    for each in operands:  # numbered afresh each time, so that the keys cannot overflow
+        codes = np.unique(each, return_inverse=True)[1]
+        keys = np.unique(keys * len(codes) + codes, return_inverse=True)[1]
     _, distinct, copies = np.unique(keys, return_index=True, return_inverse=True)
     return distinct, copies
 
 
-def _integer_truth(call: Call, operands: Sequence[Array], target: IntegerFormat) -> Truth:
+def _integer_truth(
+    call: Call, operands: Sequence[Array], target: IntegerFormat, short_cuts: bool
+) -> Truth:
+    if call.op.mixed:
+        inputs = [each.widen(x) for each, x in zip(call.formats, operands, strict=True)]
+        if call.op.converts and not short_cuts:
+            inputs = [each.astype(object) for each in inputs]
+        return integer_truth(*call.op.mixed.rounded(call, *inputs), target)
     if isinstance(call.formats[0], FloatFormat):
         values = target.truncate(operands[0].astype(np.float64))
     else:
         assert call.op.integer is not None
         wide = [each.astype(common_format(call.formats).wide_dtype) for each in operands]
-        values = call.op.integer(*wide, *call.parameters).astype(target.dtype)
-    exact = values.astype(np.float64)
-    return Truth(exact, target.widen(values), np.zeros_like(exact), np.ones_like(exact))
+        values = call.op.integer(*wide, *call.parameters)
+    return integer_truth(values, 0.0, target)

@@ -1,5 +1,6 @@
 """The `webgpu` backend: formulas as WGSL compute shaders, through wgpu."""
 
+import math
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -7,13 +8,12 @@ import numpy as np
 
 from workbench.backends.interpreter import Interpreter
 from workbench.backends.numpy_backend import convert
+from workbench.backends.orders import MOST_TURNS, Loop, Terms, Totals
 from workbench.backends.webgpu.device import find_adapter
-from workbench.backends.webgpu.shader import carrier, map_shader, serial_shader, templates
+from workbench.backends.webgpu.loop_shader import STATE, loop_shader
+from workbench.backends.webgpu.shader import carrier, map_shader, templates
 from workbench.formats import FLOAT16, FLOAT32, FLOAT64, Array, Format, IntegerFormat, find_format
 from workbench.formulas import Expression
-
-# Some drivers silently end a loop after 65,535 turns.
-_MOST_TURNS = 2**15
 
 
 class WebGpu(Interpreter):
@@ -25,6 +25,10 @@ class WebGpu(Interpreter):
     def device_labels(self) -> Mapping[str, Any]:
         return {"device": self.adapter.name, "software": self.adapter.is_software}
 
+    @property
+    def most_terms(self) -> int:
+        return self.adapter.most_elements // STATE
+
     def has_format(self, wanted: Format) -> bool:
         is_in_wgsl = isinstance(wanted, IntegerFormat) or wanted in (FLOAT16, FLOAT32, FLOAT64)
         return is_in_wgsl and wanted.name not in self.adapter.missing_formats
@@ -35,11 +39,7 @@ class WebGpu(Interpreter):
     def map(
         self, root: Expression, arrays: Sequence[Array], compute: Format, out_format: Format
     ) -> Array:
-        # A format that the device lacks travels as float32, and is rounded here on its return.
-        *inputs, out = (
-            each if self.has_format(each) else FLOAT32
-            for each in (*(find_format(array.dtype) for array in arrays), out_format)
-        )
+        inputs, out = [self._sent_as(each.dtype) for each in arrays], self._sent_as(out_format)
         source = map_shader(root, inputs, compute, out)
         flat = [each.ravel() for each in arrays]
         result = np.empty(arrays[0].size, out_format.dtype)
@@ -50,18 +50,38 @@ class WebGpu(Interpreter):
             result[rows] = convert(values, out_format)
         return result.reshape(arrays[0].shape)
 
-    def reduce_serially(self, combine: Expression, rows: Array, accumulate: Format) -> Array:
-        source, dtype = serial_shader(combine, accumulate), carrier(accumulate).dtype
-        totals = rows[:, 0].copy()
-        most_rows = self.adapter.most_elements // 2
-        for first in range(0, len(rows), most_rows):
-            band = slice(first, first + most_rows)
-            count = len(totals[band])
-            even = count + count % 2  # float16 buffers are sized in pairs
-            turns = min(_MOST_TURNS, self.adapter.most_elements // even - 1)
-            for start in range(1, rows.shape[1], turns):
-                terms = rows[band, start : start + turns].T
-                block = np.zeros((1 + len(terms), even), dtype)
-                block[0, :count], block[1:, :count] = totals[band], terms
-                totals[band] = self.adapter.dispatch(source, [block], dtype, even)[:count]
-        return totals
+    def _sent_as(self, dtype: Any) -> Format:
+        """A format that the device lacks travels as float32, and is rounded here on its return."""
+        return own if self.has_format(own := find_format(dtype)) else FLOAT32
+
+    def fold_runs(self, terms: Terms, loop: Loop) -> Totals:
+        formats = [self._sent_as(each.dtype) for each in terms.arrays]
+        source, dtype = loop_shader(terms, formats, loop), carrier(loop.accumulate).dtype
+        rows, length = math.prod(terms.shape[:-1]), terms.shape[-1]
+        # A dispatch takes many whole runs, or else resumes a row's only run where the last ended.
+        is_one_run = loop.run >= length
+        most = max(self.most_terms // rows, 1)
+        span = min(most, MOST_TURNS) if is_one_run else max(most // loop.run, 1) * loop.run
+        span = length if is_one_run and loop.style == "pairwise" else span
+
+        parts: list[Array] = []
+        for start in range(0, length, span):
+            count, resumes = min(span, length - start), is_one_run and start > 0
+            runs = -(-count // loop.run)
+            cut = [x[..., start : start + span] if x.shape[-1] > 1 else x for x in terms.arrays]
+            sent = [convert(x, carrier(each)) for x, each in zip(cut, formats, strict=True)]
+            sizes = np.array([0, rows, runs, loop.run, count, resumes], np.uint32)
+            plan = np.concatenate([sizes, *(_row_starts(x, terms.shape) for x in cut)])
+            resumed = parts[-1][:, -1] if resumes else np.zeros(STATE, dtype)
+            size = rows * (count if loop.keeps_all else runs) * STATE
+            states = self.adapter.dispatch(source, [*sent, resumed, plan], dtype, size)
+            parts = [] if resumes and not loop.keeps_all else parts
+            parts.append(states.reshape(rows, -1, STATE))
+        states = np.concatenate(parts, axis=1)
+        return Totals(convert(states[..., 0], loop.accumulate), states[..., -1] != 0)
+
+
+def _row_starts(x: Array, shape: tuple[int, ...]) -> Array:
+    """Where in `x` each row of terms starts, once `x` is broadcast to that shape."""
+    starts = np.arange(0, x.size, x.shape[-1], dtype=np.uint32).reshape(x.shape[:-1])
+    return np.broadcast_to(starts, shape[:-1]).ravel()

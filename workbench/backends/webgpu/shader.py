@@ -93,40 +93,31 @@ def carrier(source: Format) -> Format:
 
 def map_shader(root: Expression, inputs: Sequence[Format], compute: Format, out: Format) -> str:
     """A shader that applies `root` to each element of its input arrays."""
-    loads = [_convert(f"input{n}[id.x]", each, compute) for n, each in enumerate(inputs)]
-    value = _convert(f"kernel({', '.join(loads)})", compute, out)
-    return _shader(root, len(inputs), inputs, compute, out, f"    result[id.x] = {value};\n")
+    loads = [converted(f"input{n}[id.x]", each, compute) for n, each in enumerate(inputs)]
+    value = converted(f"kernel({', '.join(loads)})", compute, out)
+    main = entry_point(len(inputs), f"    result[id.x] = {value};\n")
+    return header(inputs, compute, out) + kernel_function(root, len(inputs), compute) + main
 
 
-def serial_shader(combine: Expression, accumulate: Format) -> str:
-    """A shader that folds each column of a matrix from top to bottom."""
-    body = (
-        "    var total = input0[id.x];\n"
-        "    for (var at = id.x + count; at < arrayLength(&input0); at += count) {\n"
-        "        total = kernel(total, input0[at]);\n"
-        "    }\n"
-        "    result[id.x] = total;\n"
-    )
-    return _shader(combine, 2, [accumulate], accumulate, accumulate, body)
-
-
-def _shader(
-    root: Expression, arity: int, inputs: Sequence[Format], compute: Format, out: Format, body: str
-) -> str:
-    # An input that the formula ignores must still be in the pipeline's layout.
-    body = "".join(f"    _ = &input{n};\n" for n in range(len(inputs))) + body
-    lines = ["enable f16;"] if "f16" in map(_type, (*inputs, compute, out)) else []
-    lines.append(f"@group(0) @binding(0) var<storage, read_write> result: array<{_type(out)}>;")
+def header(inputs: Sequence[Format], compute: Format, out: Format) -> str:
+    """The declarations of `result`, `input0`, `input1` and so on."""
+    lines = ["enable f16;"] if "f16" in map(type_name, (*inputs, compute, out)) else []
+    lines.append(f"@group(0) @binding(0) var<storage, read_write> result: array<{type_name(out)}>;")
     lines += [
-        f"@group(0) @binding({n + 1}) var<storage, read> input{n}: array<{_type(each)}>;"
+        f"@group(0) @binding({n + 1}) var<storage, read> input{n}: array<{type_name(each)}>;"
         for n, each in enumerate(inputs)
     ]
-    return "\n".join(lines) + "\n" + kernel_function(root, arity, compute) + _ENTRY + body + "}\n"
+    return "\n".join(lines) + "\n"
 
 
-def kernel_function(root: Expression, arity: int, compute: Format) -> str:
-    """`fn kernel`, with a line for each step, and any helper that it calls."""
-    name, known = _type(compute), _STRUCTURAL | dict(templates(compute))
+def entry_point(inputs: int, body: str) -> str:
+    # An input that the formula ignores must still be in the pipeline's layout.
+    return _ENTRY + "".join(f"    _ = &input{n};\n" for n in range(inputs)) + body + "}\n"
+
+
+def kernel_function(root: Expression, arity: int, compute: Format, called: str = "kernel") -> str:
+    """A function with a line for each step, and any helper that it calls."""
+    name, known = type_name(compute), _STRUCTURAL | dict(templates(compute))
     tiny = _literal(compute.smallest_normal, compute) if isinstance(compute, FloatFormat) else ""
     lines: list[str] = []
 
@@ -145,15 +136,15 @@ def kernel_function(root: Expression, arity: int, compute: Format) -> str:
     steps = "".join(lines)
     helpers = _INTEGER_POWER.format(type=name) if "power(" in steps else ""
     parameters = ", ".join(f"x{n}: {name}" for n in range(arity))
-    return f"{helpers}\nfn kernel({parameters}) -> {name} {{\n{steps}    return {last};\n}}\n"
+    return f"{helpers}\nfn {called}({parameters}) -> {name} {{\n{steps}    return {last};\n}}\n"
 
 
-def _type(source: Format) -> str:
+def type_name(source: Format) -> str:
     return f"{source.name[0]}{carrier(source).bits}"
 
 
 def _literal(value: float, compute: Format) -> str:
-    number, name = constant(value, compute).item(), _type(compute)
+    number, name = constant(value, compute).item(), type_name(compute)
     if isinstance(compute, IntegerFormat) and number == compute.lowest < 0:
         return f"({number + 1}{_SUFFIXES[name]} - 1)"  # a literal's magnitude must fit the type
     if math.isfinite(number):
@@ -169,11 +160,11 @@ def _wrap(text: str, target: Format) -> str:
     return f"(({text}) << {spare}u) >> {spare}u" if spare else text
 
 
-def _convert(text: str, source: Format, target: Format) -> str:
+def converted(text: str, source: Format, target: Format) -> str:
     if source == target:
         return text
     if isinstance(source, FloatFormat) and carrier(target) != target:
         assert isinstance(target, IntegerFormat)
-        low, high = (f"{_type(target)}({each})" for each in (target.lowest, target.largest))
-        return f"clamp({_type(target)}({text}), {low}, {high})"
-    return _wrap(f"{_type(target)}({text})", target)
+        low, high = (f"{type_name(target)}({each})" for each in (target.lowest, target.largest))
+        return f"clamp({type_name(target)}({text}), {low}, {high})"
+    return _wrap(f"{type_name(target)}({text})", target)
