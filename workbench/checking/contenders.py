@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from workbench.backends import Method, as_list, prepare_runners
+from workbench.backends.orders import Order
 from workbench.checking.graphs import run_graph
 from workbench.exceptions import BadInput, Unsupported
 from workbench.fixtures import Case
 from workbench.formats import FORMATS, Array, FloatFormat, common_format, find_format
-from workbench.ops import Call, Layout, find_op, make_call
+from workbench.metrics import Event
+from workbench.ops import Accumulating, Call, Layout, find_op, make_call
 
 _GPU_BACKENDS = ("webgpu", "browser")
 
@@ -19,6 +21,7 @@ class Results(NamedTuple):
     outputs: Mapping[str, Array]
     labels: Mapping[str, Any]
     is_widened: bool  # some step ran in a wider format than its inputs'
+    event: Event = Event.none  # the gravest that any step had
 
 
 class Contender(Protocol):
@@ -35,37 +38,48 @@ class OnBackend:
     backend: Any
     kernel: Any = None
     compute: Any = None
+    accumulate: Any = None
+    order: str | None = None
 
     def run(self, case: Case, inputs: Mapping[str, Array]) -> Results:
         if not isinstance(self.kernel, str | None) and len({x.op for x in case.steps}) > 1:
             raise Unsupported("A kernel of your own is for one op, and this case has several.")
-        seen, widened = [], []
+        seen, widened, events = [], [], [Event.none]
 
         def execute(call: Call, data: Layout) -> Array:
             own = common_format(call.formats)
             # A file mixes float and integer cases, and compute= can suit only one kind.
             method = Method(compute=self.compute if type(self.compute) is type(own) else None)
+            if isinstance(call.op.kind, Accumulating):
+                accumulate = self.accumulate if type(self.accumulate) is type(own) else None
+                method = replace(method, accumulate=accumulate, order=self.order)
             (runner,) = prepare_runners(call, self.backend, self.kernel, method)
             seen.append(runner.labels)
             used = FORMATS.get(runner.labels["compute"])
-            widened.append(isinstance(used, FloatFormat) and used.bits > own.bits)
-            return runner.run(data)
+            is_chosen = call.op.mixed is not None and used == call.op.mixed.compute(call)
+            widened.append(isinstance(used, FloatFormat) and used.bits > own.bits and not is_chosen)
+            values, codes = runner.outcome(data)
+            events.append(Event.none if codes is None else Event(codes.max(initial=0)))
+            return values
 
         outputs = run_graph(case, inputs, execute)
         joined = {
             name: ",".join(dict.fromkeys(each[name] for each in seen))
             for name in ("kernel", "compute")
         }
-        return Results(outputs, {**self.labels, **joined}, any(widened))
+        return Results(outputs, {**self.labels, **joined}, any(widened), max(events))
 
 
-def find_contenders(backend: Any, kernel: Any, compute: Any) -> list[OnBackend]:
+def find_contenders(
+    backend: Any, kernel: Any, compute: Any, accumulate: Any = None, order: str | None = None
+) -> list[OnBackend]:
     """Wrong names are refused here, or every case would be reported as unsupported."""
     probe = make_call(find_op("abs"), "float32")
     prepare_runners(probe, "exact", kernel, Method())
     if not as_list(backend):
         raise BadInput("The list of backends is empty.")
-    compute = None if compute is None else find_format(compute)
+    compute, accumulate = (None if x is None else find_format(x) for x in (compute, accumulate))
+    Order.read(order)
     contenders = []
     for each, runner in zip(
         as_list(backend), prepare_runners(probe, backend, None, Method()), strict=True
@@ -74,7 +88,7 @@ def find_contenders(backend: Any, kernel: Any, compute: Any) -> list[OnBackend]:
         for chosen in [None] if is_reference else as_list(kernel):
             labels = {name: runner.labels[name] for name in ("backend", "device", "software")}
             labels |= {"kernel": getattr(chosen, "name", chosen) or "", "compute": ""}
-            contenders.append(OnBackend(labels, each, chosen, compute))
+            contenders.append(OnBackend(labels, each, chosen, compute, accumulate, order))
     return _numbered(contenders)
 
 

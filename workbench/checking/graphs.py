@@ -8,8 +8,9 @@ import numpy as np
 from workbench.exceptions import BadInput, Unsupported
 from workbench.fixtures import Case, Step
 from workbench.fixtures.records import format_named
-from workbench.formats import Array, FloatFormat, IntegerFormat, find_format
+from workbench.formats import Array, FloatFormat, IntegerFormat, find_format, store
 from workbench.ops import OPS, Call, Layout, Op, find_op, make_call
+from workbench.ops.movement import Movement
 from workbench.references import find_reference
 
 # Ops that only pick or rearrange values, so that a kernel has nothing to round.
@@ -35,10 +36,11 @@ class Plan(NamedTuple):
 
 
 def is_exact(call: Call) -> bool:
-    source, target = call.formats[0], call.out_format
+    target = call.out_format
     if isinstance(target, IntegerFormat):
-        return call.op.converts or isinstance(source, IntegerFormat)
-    if call.op.name in _UNROUNDED or call.op.converts or call.op.kind.name == "movement":
+        return call.op.name != "quantize_linear"
+    is_cast = call.op.converts and not call.op.mixed
+    if call.op.name in _UNROUNDED or is_cast or isinstance(call.op.kind, Movement):
         return all(
             target.holds(each) if isinstance(each, FloatFormat) else each.bits <= target.precision
             for each in call.formats
@@ -125,7 +127,7 @@ def _bind(step: Step, position: int, values: Mapping[str, Array], out_dtype: str
         call = make_call(find_op(op.name, len(arrays)), formats, out_format, attrs)
     except BadInput as error:
         raise Unsupported(str(error)) from None
-    return Bound(call, call.arrange(arrays))
+    return Bound(call, call.arrange([store(*x) for x in zip(arrays, call.formats, strict=True)]))
 
 
 def _as_attribute(role: str, value: Array) -> object:

@@ -10,7 +10,7 @@ import pandas as pd
 from workbench.checking import wording
 from workbench.checking.contenders import find_contenders, is_gpu
 from workbench.checking.graphs import plan
-from workbench.checking.trials import Run, Trial, output_chunks, try_case
+from workbench.checking.trials import Run, Trial, output_chunks, shares_terms, try_case
 from workbench.exceptions import BadInput, Unsupported, unknown_name
 from workbench.fixtures import Fixture, Paths, read_fixtures
 from workbench.measurement import error_table
@@ -33,6 +33,8 @@ def check(
     backend: Any = "numpy",
     kernel: Any = None,
     compute: Any = None,
+    accumulate: Any = None,
+    order: str | None = None,
     op: str | None = None,
 ) -> pd.DataFrame:
     """Run fixture files or folders, and return a row per case, output, backend and kernel.
@@ -40,7 +42,7 @@ def check(
     `op` is for a test.json that does not name its own. A broken file or case is a row that fails,
     with `broken` set.
     """
-    contenders = find_contenders(backend, kernel, compute)
+    contenders = find_contenders(backend, kernel, compute, accumulate, order)
     rows = [
         row
         for fixture in read_fixtures(paths, op)
@@ -89,10 +91,12 @@ def _outcome(trial: Trial, run: Run) -> dict[str, Any]:
         row |= {"worst_element": worst.element, "status": worst.status}
         row |= {"needed_ulp": worst.needed_ulp, "allowed_ulp": -worst.tightness}
         if tally.failures:
-            row["cause"] = wording.cause(trial, worst)
+            row["cause"] = wording.cause(trial, worst, run.event)
             row["reason"] = f"{wording.failure(trial, tally)} ({row['cause']})"
     if (fault := tally.worst_fault) and trial.call:
-        row["fault"] = f"{wording.describe(fault, trial.call)} ({wording.cause(trial, fault)})"
+        row["fault"] = (
+            f"{wording.describe(fault, trial.call)} ({wording.cause(trial, fault, run.event)})"
+        )
     if trial.case.skips_gpu:
         need = "still needed" if tally.failures else "no longer needed"
         row["skip_gpu"] = need if is_gpu(run.labels["backend"]) else "not a GPU"
@@ -107,13 +111,15 @@ def case_table(
     backend: Any = "numpy",
     kernel: Any = None,
     compute: Any = None,
+    accumulate: Any = None,
+    order: str | None = None,
     op: str | None = None,
 ) -> pd.DataFrame:
     """The error table of one case, with the fixture's `expected`, `distance`, `allowed`, `passes`.
 
     In a graph, the inputs shown are the references that feed its last op.
     """
-    contenders = find_contenders(backend, kernel, compute)
+    contenders = find_contenders(backend, kernel, compute, accumulate, order)
     cases = [each for fixture in read_fixtures(path, op) for each in fixture.cases]
     found = [each for each in cases if each.name == case] or [x for x in cases if not x.name]
     if not found:
@@ -128,9 +134,12 @@ def case_table(
 
     call, data = planned.last_steps[chosen.name]
     runs = [each.run(found[0], planned.inputs) for each in contenders]
-    results = [run.outputs[chosen.name][: chosen.judged] for run in runs]
-    operands = [each[: chosen.judged] for each in data.operands]
+    cut = slice(None if shares_terms(call) else chosen.judged)
+    results = [run.outputs[chosen.name][cut] for run in runs]
+    operands = [each[cut] for each in data.operands]
     table = error_table(call, operands, results, [run.labels for run in runs])
+    if chosen.judged is not None:
+        table = table[table.element < chosen.judged].reset_index(drop=True)
     parts = [(chunk.expected, chunk.allowed) for chunk in output_chunks(chosen, planned)]
     expected, allowed = (
         np.tile(np.concatenate([part[n] for part in parts] or [np.empty(0)]), len(runs))

@@ -14,7 +14,8 @@ from workbench.checking.tallies import Chunk, Tally
 from workbench.exceptions import BadInput, DeviceError, Unsupported
 from workbench.fixtures import Case, Output
 from workbench.formats import Array, store
-from workbench.ops import Call, chunks
+from workbench.metrics import Event, Truth
+from workbench.ops import REDUCTION, Accumulating, Call, Layout, chunks
 from workbench.references import find_truth
 
 _SAMPLED_PER_CHUNK = 256
@@ -27,6 +28,7 @@ class Run:
     labels: Mapping[str, Any]
     tally: Tally = field(default_factory=Tally)
     is_widened: bool = False
+    event: Event = Event.none
     problem: Exception | None = None
 
 
@@ -97,7 +99,7 @@ def _judge(
     runs, results = [], []
     for contender, outcome in zip(contenders, outcomes, strict=True):
         if isinstance(outcome, Results):
-            runs.append(Run(outcome.labels, is_widened=outcome.is_widened))
+            runs.append(Run(outcome.labels, is_widened=outcome.is_widened, event=outcome.event))
             results.append((runs[-1].tally, outcome.outputs[output.name]))
         else:
             runs.append(Run(contender.labels, problem=outcome))
@@ -122,17 +124,32 @@ def _judge(
 def output_chunks(output: Output, planned: Plan) -> Iterator[Chunk]:
     """The elements that the fixture's format compares."""
     call, data = planned.last_steps[output.name]
-    operands = [each[: output.judged] for each in data.operands]
     stored = output.expected.values().ravel() if output.expected else None
-    for rows in chunks(operands):
-        inputs = [each.widen(x[rows]) for each, x in zip(call.formats, operands, strict=True)]
-        truth = find_truth(call, inputs)
+    for rows, inputs, truth in _truths(call, data, output.judged):
         if stored is None:
             expected = truth.reference
         else:
             is_literal = stored.dtype == np.float64
             expected = stored[rows] if is_literal else call.out_format.widen(stored[rows])
         yield Chunk(call, output.tolerance, planned.is_exact, rows.start, inputs, truth, expected)
+
+
+def _truths(
+    call: Call, data: Layout, judged: int | None
+) -> Iterator[tuple[slice, Sequence[Array], Truth]]:
+    if shares_terms(call):
+        whole = [column[:judged] for column in find_truth(call, data.operands)]
+        yield from ((rows, (), Truth(*(each[rows] for each in whole))) for rows in chunks(whole))
+        return
+    operands = [each[:judged] for each in data.operands]
+    for rows in chunks(operands):
+        inputs = [each.widen(x[rows]) for each, x in zip(call.formats, operands, strict=False)]
+        yield rows, inputs, find_truth(call, inputs)
+
+
+def shares_terms(call: Call) -> bool:
+    """Whether outputs draw on the same elements, so that the operands have no row for each."""
+    return isinstance(call.op.kind, Accumulating) and call.op.kind is not REDUCTION
 
 
 def _moved_literals(case: Case, planned: Plan) -> Iterator[tuple[str, float, float]]:

@@ -7,11 +7,13 @@ from workbench.checking.tallies import FAULT_ULPS, Element, Tally
 from workbench.checking.trials import Trial
 from workbench.fixtures.rules import KERNEL
 from workbench.formats import Format
+from workbench.metrics import Event
 from workbench.ops import INPUT_NAMES, Call
 
 # From here on, reducing an angle in the working precision loses 8 bits or more.
 _LARGE_ANGLE = 2.0**8
 _NEAR_A_POLE = 2.0**6
+_BY_EVENT = {Event.stalled: "a stalled sum", Event.overflow: "an overflow inside the op"}
 _BY_STATUS = {
     "flushed_input": "a subnormal input was flushed to zero",
     "flushed_output": "a subnormal output was flushed to zero",
@@ -43,7 +45,7 @@ def failure(trial: Trial, tally: Tally) -> str:
     return f"{tally.failures} of {trial.elements} fail; {describe(tally.worst, trial.call)}"
 
 
-def cause(trial: Trial, element: Element) -> str:
+def cause(trial: Trial, element: Element, event: Event = Event.none) -> str:
     """Why this element is outside the tolerance, as far as its values show."""
     assert trial.call is not None
     assert trial.output is not None
@@ -56,6 +58,8 @@ def cause(trial: Trial, element: Element) -> str:
         return "the stored expected value is not the reference"
     if element.status.startswith("flushed"):
         return _BY_STATUS[element.status]
+    if event in _BY_EVENT:
+        return _BY_EVENT[event]
     if op == "pow" and x < 0 and not element.result * element.reference > 0:
         return "negative base"
     if op in ("sin", "cos", "tan") and abs(element.ulp_error) > 2:

@@ -75,6 +75,8 @@ def _drafts(rows: pd.DataFrame, rule: Rule, count: int, headroom: float) -> Iter
     op, attrs, dtype, out_dtype = rows[_CALL].iloc[0]
     if find_op(op).kind is not ELEMENTWISE:
         raise Unsupported(f"A table of {op} does not hold its inputs, so it cannot be exported.")
+    if find_op(op).mixed:
+        raise Unsupported(f"{op} is in neither ONNX nor WebNN, so it cannot be exported.")
     names = [name for name in INPUT_NAMES if name in rows]
     call = make_call(find_op(op, len(names)), dtype, out_dtype, json.loads(attrs))
     rows = rows.sort_values("ulp_error", key=np.abs, ascending=False, kind="stable")

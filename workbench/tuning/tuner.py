@@ -47,6 +47,8 @@ def tune(
     backend: Any = "numpy",
     kernel: Any = None,
     compute: Any = None,
+    accumulate: Any = None,
+    order: str | None = None,
     evidence: Any = (),
     headroom: float = HEADROOM,
     write: bool = False,
@@ -60,7 +62,10 @@ def tune(
     made or not, are in `attrs["diff"]`. If any file is broken, none is written.
     """
     check_headroom(headroom)
-    contenders, records = find_contenders(backend, kernel, compute), Records(evidence)
+    contenders, records = (
+        find_contenders(backend, kernel, compute, accumulate, order),
+        Records(evidence),
+    )
     rows, drafts = [], []
     for fixture in map(with_homes, read_fixtures(paths, op)):
         changes = {}
