@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -17,7 +16,8 @@ OPTIONS = {"over": (0.001, 100), "samples": "all", "edges": True}
 STALLING = """
 import sys, time, numpy as np, workbench as wb
 def tanh(x):
-    if x.max() > 1 and x.min() > 0.5:
+    if x.min() > 0.5:
+        print(flush=True)
         time.sleep(0.4)
     return np.tanh(x)
 wb.sweep("tanh", backend=tanh, over=(0.001, 100), samples="all", edges=True, checkpoint=sys.argv[1])
@@ -36,11 +36,12 @@ def test_any_number_of_workers_gives_the_same_sweep(whole):
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_sweep_resumes(how, whole, tmp_path):
     path = tmp_path / "progress"
-    with subprocess.Popen([sys.executable, "-c", STALLING, path], stderr=subprocess.PIPE) as child:
-        while not path.exists():
-            assert child.poll() is None, child.stderr.read()
-            time.sleep(0.02)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", STALLING, path], **pipes) as child:
+        for _ in range(8):  # three seconds, in which the progress has been saved
+            assert child.stdout.readline(), child.stderr.read()
         child.send_signal(how)
+        child.communicate()
     assert child.returncode == -how
 
     measured = []
@@ -61,7 +62,7 @@ def test_a_checkpoint_of_anything_else_is_refused_and_kept(tmp_path, monkeypatch
         ({"op": "sin"}, "op was tan, and is now sin"),
         ({"over": (0, 1)}, "ranks was"),
         ({"backend": "numpy"}, "labels was"),
-        ({"backend": lambda x: -x}, "the digest of some results was"),
+        ({"backend": lambda x: -x}, "the kernels' digest was"),
     ]:
         with pytest.raises(wb.BadInput, match=message):
             wb.sweep(**{"op": "tan"} | options | change)

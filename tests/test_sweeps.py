@@ -6,6 +6,7 @@ import pytest
 from values import every_value
 
 import workbench as wb
+from workbench.backends.webgpu import counting
 from workbench.formats import FLOAT32, from_ranks, to_ranks
 from workbench.metrics import STATUSES
 from workbench.ops import OPS, find_op, make_call
@@ -302,3 +303,13 @@ def test_compare_shows_only_what_got_worse():
 def test_bad_requests_name_their_cause(options, message):
     with pytest.raises(wb.BadInput, match=message):
         wb.sweep(**{"op": "tan"} | options)
+
+
+@pytest.mark.parametrize("start", [1, -3])
+@pytest.mark.usefixtures("adapter")
+def test_inputs_that_the_device_makes_are_those_that_were_asked_for(start):
+    x = floats_from(start, 2**17).copy()
+    assert counting.first_and_step(x) is not None
+    for _ in range(2):
+        np.testing.assert_array_equal(wb.measure("neg", x, backend="webgpu").result, -x)
+        x[77_777] = 5  # and now they are not consecutive

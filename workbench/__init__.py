@@ -11,6 +11,8 @@ from workbench.exceptions import BadInput, DeviceError, ReferenceFault, Unsuppor
 if TYPE_CHECKING:
     from workbench import plots as plot
     from workbench import testing as testing
+    from workbench.accumulation import error_by_length as error_by_length
+    from workbench.accumulation import suggest_tolerance as suggest_tolerance
     from workbench.backends.webgpu import wgsl as wgsl
     from workbench.captures import score_file as score_file
     from workbench.checking import case_table as case_table
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _NAMES = {
+    "accumulation": ("error_by_length", "suggest_tolerance"),
     "backends.webgpu": ("wgsl",),
     "captures": ("score_file",),
     "checking": ("case_table", "check"),

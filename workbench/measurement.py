@@ -17,6 +17,7 @@ from workbench.metrics import Errors, Event, Status, Truth, scale_into, score_in
 from workbench.ops import INPUT_NAMES, Accumulating, Call, bind, chunks, merge_attrs
 from workbench.references import find_flushed_outputs, find_reference, find_tensor_truth, find_truth
 from workbench.results import EVENT_DTYPE, labelled_frame
+from workbench.verdicts import bounder_of, with_verdicts
 
 _SCALED = ("condition", "scaled_error")
 
@@ -50,12 +51,14 @@ def measure(
     accumulate: Any = None,
     order: str | None = None,
     input_precision: Any = None,
+    contract: str | None = None,
     attrs: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> pd.DataFrame:
     """Run `op` on each backend and kernel, and return the error table.
 
     `input_precision`, such as "tf32", cuts down what the kernel reads, but not the reference.
+    `contract`, "wgsl" or "webnn", adds the bounds that it sets and each result's verdict.
 
     >>> measure("exp", [1, -100], dtype="float32", backend="exact+ftz").status.tolist()
     ['correct', 'flushed_output']
@@ -65,10 +68,12 @@ def measure(
     method = read_method(call, compute, accumulate, order)
     method = replace(method, input_precision=read_precision(call, input_precision))
     runners = prepare_runners(call, backend, kernel, method)
+    bounders = [bounder_of(contract, call, x.kernel, x.labels) for x in runners] if contract else []
     results, events = zip(*(runner.outcome(data) for runner in runners), strict=True)
-    cut = {"input_precision": method.input_precision} if method.input_precision else {}
-    labels = [{**cut, **runner.labels} for runner in runners]
-    return error_table(call, data.operands, results, labels, events)
+    chosen = {"input_precision": method.input_precision, "contract": contract}
+    labels = [{name: x for name, x in chosen.items() if x} | dict(each.labels) for each in runners]
+    table = error_table(call, data.operands, results, labels, events)
+    return with_verdicts(table, data.operands, bounders) if contract else table
 
 
 def score(
@@ -82,6 +87,7 @@ def score(
     compute: Any = None,
     accumulate: Any = None,
     order: str | None = None,
+    contract: str | None = None,
     attrs: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> pd.DataFrame:
@@ -99,7 +105,10 @@ def score(
     labels = reported_labels(call, read_method(call, compute, accumulate, order), "unknown")
     labels |= {"backend": str(backend), "device": str(device)}
     values = store_result(result, call, data.shape, "The result")
-    return error_table(call, data.operands, [values], [labels])
+    if not contract:
+        return error_table(call, data.operands, [values], [labels])
+    table = error_table(call, data.operands, [values], [labels | {"contract": contract}])
+    return with_verdicts(table, data.operands, [bounder_of(contract, call, None, labels)])
 
 
 def _refuse_narrower_result(result: Array, call: Call) -> None:

@@ -16,7 +16,7 @@ EVENT_DTYPE = pd.CategoricalDtype([event.name for event in Event])
 LABELS = (
     *("op", "attrs", "dtype", "out_dtype"),
     *("backend", "device", "software", "kernel", "compute", "accumulate", "order"),
-    "input_precision",
+    *("input_precision", "contract"),
 )
 
 

@@ -33,6 +33,7 @@ class Runner:
     run: Callable[[Layout], Array]  # a result per output, in the output's dtype
     labels: Mapping[str, Any]  # backend, device, software, kernel, compute, accumulate, order
     observe: Callable[[Layout], Outcome] | None = None  # `run`, and what happened inside
+    kernel: Any = None  # as the user gave it
 
     def outcome(self, data: Layout) -> Outcome:
         return self.observe(data) if self.observe else Outcome(self.run(data), None)

@@ -8,6 +8,7 @@ from typing import Any
 from workbench.backends.base import Backend, Method, Outcome, Runner
 from workbench.backends.exact import Exact
 from workbench.backends.function import Function
+from workbench.backends.libm import Libm
 from workbench.backends.numpy_backend import NumPy
 from workbench.backends.webgpu import WebGpu, Wgsl
 from workbench.exceptions import BadInput, Unsupported, unknown_name
@@ -16,7 +17,12 @@ from workbench.formulas import Formula
 from workbench.ops import Accumulating, Call, Layout
 
 # Those in _WITH_DEVICES take what follows a colon in their name, as in "webgpu:nvidia".
-BACKENDS: dict[str, Callable[..., Backend]] = {"numpy": NumPy, "webgpu": WebGpu, "exact": Exact}
+BACKENDS: dict[str, Callable[..., Backend]] = {
+    "numpy": NumPy,
+    "libm": Libm,
+    "webgpu": WebGpu,
+    "exact": Exact,
+}
 _WITH_DEVICES = ("webgpu",)
 _FLUSHING = "+ftz"
 KERNELS = ("builtin", "formula")
@@ -46,7 +52,9 @@ def prepare_runners(call: Call, backend: Any, kernel: Any, method: Method) -> li
         for chosen in kernels[:1] if isinstance(found, Exact) else kernels:
             runner = _prepare(found, call, chosen, replace(method, flushes=flushes))
             runner = _flushing(call, runner) if flushes else runner
-            runners.append(replace(runner, labels={"backend": name, **runner.labels}))
+            runners.append(
+                replace(runner, labels={"backend": name, **runner.labels}, kernel=chosen)
+            )
     return _numbered(runners, "kernel" if len(kernels) > 1 else "backend")
 
 

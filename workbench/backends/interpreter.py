@@ -14,14 +14,11 @@ from workbench.formats import FLOAT32, Array, FloatFormat, Format, IntegerFormat
 from workbench.formulas import (
     CONDITIONS,
     Expression,
-    Formula,
-    as_expression,
     fold,
-    input_at,
     rebuilt,
-    xp,
 )
 from workbench.ops import Accumulating, Call, Layout, lower
+from workbench.ops.lowering import choose_kernel
 from workbench.ops.movement import Movement
 
 _ACCUMULATING_STEPS = ("reduce", "scan", "count")
@@ -68,7 +65,8 @@ class Interpreter(ABC):
             raise Unsupported(f"input_precision= is emulated on numpy, not on {self.description}.")
         if isinstance(call.op.kind, Movement):
             return _moving(call, method)
-        kernel, root = self._kernel(call, method.kernel, compute)
+        place = f"in {compute} on {self.description}"
+        kernel, root = choose_kernel(call, method.kernel, compute, self.primitives(compute), place)
         lowered = self.lower(root, compute, method.flushes)
         labels = {**self.device_labels, "kernel": kernel, "compute": compute.name}
 
@@ -118,27 +116,6 @@ class Interpreter(ABC):
         narrower = "float32" if isinstance(wanted, FloatFormat) else "int32"
         fix = f'leave {option}= out, or pass "{narrower}"' if asked else f'pass dtype="{narrower}"'
         raise Unsupported(f"There is no {wanted} on {self.description}; {fix}.")
-
-    def _kernel(
-        self, call: Call, kernel: Formula | str | None, compute: Format
-    ) -> tuple[str, Expression]:
-        op = call.op
-        inputs = [input_at(position) for position in range(op.arity)]
-        if isinstance(kernel, Formula):
-            return kernel.name, kernel.express(inputs, call.attrs)
-        if op.mixed and kernel != "builtin":
-            return "formula", op.mixed.formula(xp, call, compute, *inputs)
-        if op.formula and isinstance(op.kind, Accumulating) and kernel != "builtin":
-            return "formula", op.formula(xp, *inputs, **call.settings)
-        operands = [] if op.mixed else [*inputs, *map(as_expression, call.parameters)]
-        if op.converts:  # `map` converts its result in any case
-            return "builtin", inputs[0]
-        if op.name in self.primitives(compute) and kernel != "formula":
-            return "builtin", Expression(op.name, tuple(operands))
-        if op.formula is None or kernel == "builtin":
-            what = f"{kernel} kernel for {op.name}" if kernel else op.name
-            raise Unsupported(f"There is no {what} in {compute} on {self.description}.")
-        return "formula", op.formula(xp, *operands)
 
     def lower(self, root: Expression, compute: Format, flushes: bool) -> Expression:
         root = lower(root, self.primitives(compute), f"in {compute} on {self.description}")

@@ -14,6 +14,7 @@ import numpy as np
 from workbench.backends.base import Method, Runner
 from workbench.backends.cpu import processor_name
 from workbench.backends.numpy_backend import convert
+from workbench.backends.precisions import cut_down
 from workbench.exceptions import Unsupported
 from workbench.formats import FLOAT32, FLOAT64, Array, FloatFormat, common_format
 from workbench.ops import Call, Layout
@@ -43,14 +44,17 @@ class Libm:
         function = _function(call.op.name, call.op.arity, compute.dtype)
 
         def run(data: Layout) -> Array:
-            inputs = tuple(
-                np.require(convert(x, compute), requirements="CW") for x in data.operands
-            )
+            inputs = tuple(_read_only(convert(x, compute)) for x in cut_down(data.operands, method))
             result = np.empty(len(inputs[0]), compute.dtype)
             _apply(function, result, inputs)
             return convert(result, call.out_format)
 
         return Runner(run, {**self.device_labels, "kernel": "builtin", "compute": compute.name})
+
+
+def _read_only(values: Array) -> Array:
+    """To Numba a writable array is of another type, and a tuple that mixes types has no index."""
+    return np.broadcast_to(values, values.shape)
 
 
 @cache

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from workbench.backends import Method, as_list, prepare_runners
 from workbench.backends.orders import Order
 from workbench.checking.graphs import run_graph
+from workbench.contracts import find_contract, prepare_bounds
+from workbench.contracts.records import Bounder
 from workbench.exceptions import BadInput, Unsupported
 from workbench.fixtures import Case
 from workbench.formats import FORMATS, Array, FloatFormat, common_format, find_format
@@ -40,6 +43,29 @@ class OnBackend:
     compute: Any = None
     accumulate: Any = None
     order: str | None = None
+    contract: str | None = None
+
+    def _method(self, call: Call) -> Method:
+        # A file mixes float and integer cases, and compute= can suit only one kind.
+        kind = type(common_format(call.formats))
+        method = Method(compute=self.compute if type(self.compute) is kind else None)
+        if not isinstance(call.op.kind, Accumulating):
+            return method
+        accumulate = self.accumulate if type(self.accumulate) is kind else None
+        return replace(method, accumulate=accumulate, order=self.order)
+
+    def bounder(self, call: Call, data: Layout) -> Bounder | None:
+        """What the contract allows this kernel on any device, if that is asked for and known."""
+        how = self._method(call)
+        with suppress(BadInput):
+            if self.contract:
+                options = (self.kernel, how.compute, how.accumulate, how.order)
+                bound = prepare_bounds(self.contract, call, *options)
+                bound(
+                    [each[:1] for each in data.operands]
+                )  # a step that has no bound shows only now
+                return bound
+        return None
 
     def run(self, case: Case, inputs: Mapping[str, Array]) -> Results:
         if not isinstance(self.kernel, str | None) and len({x.op for x in case.steps}) > 1:
@@ -48,12 +74,7 @@ class OnBackend:
 
         def execute(call: Call, data: Layout) -> Array:
             own = common_format(call.formats)
-            # A file mixes float and integer cases, and compute= can suit only one kind.
-            method = Method(compute=self.compute if type(self.compute) is type(own) else None)
-            if isinstance(call.op.kind, Accumulating):
-                accumulate = self.accumulate if type(self.accumulate) is type(own) else None
-                method = replace(method, accumulate=accumulate, order=self.order)
-            (runner,) = prepare_runners(call, self.backend, self.kernel, method)
+            (runner,) = prepare_runners(call, self.backend, self.kernel, self._method(call))
             seen.append(runner.labels)
             used = FORMATS.get(runner.labels["compute"])
             is_chosen = call.op.mixed is not None and used == call.op.mixed.compute(call)
@@ -71,7 +92,12 @@ class OnBackend:
 
 
 def find_contenders(
-    backend: Any, kernel: Any, compute: Any, accumulate: Any = None, order: str | None = None
+    backend: Any,
+    kernel: Any,
+    compute: Any,
+    accumulate: Any = None,
+    order: str | None = None,
+    contract: str | None = None,
 ) -> list[OnBackend]:
     """Wrong names are refused here, or every case would be reported as unsupported."""
     probe = make_call(find_op("abs"), "float32")
@@ -80,6 +106,7 @@ def find_contenders(
         raise BadInput("The list of backends is empty.")
     compute, accumulate = (None if x is None else find_format(x) for x in (compute, accumulate))
     Order.read(order)
+    contract = contract and find_contract(contract).name
     contenders = []
     for each, runner in zip(
         as_list(backend), prepare_runners(probe, backend, None, Method()), strict=True
@@ -88,7 +115,7 @@ def find_contenders(
         for chosen in [None] if is_reference else as_list(kernel):
             labels = {name: runner.labels[name] for name in ("backend", "device", "software")}
             labels |= {"kernel": getattr(chosen, "name", chosen) or "", "compute": ""}
-            contenders.append(OnBackend(labels, each, chosen, compute, accumulate, order))
+            contenders.append(OnBackend(labels, each, chosen, compute, accumulate, order, contract))
     return _numbered(contenders)
 
 

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
+from workbench.checking.contenders import is_gpu
 from workbench.checking.tables import is_success
 from workbench.files import replacing
 
@@ -39,6 +40,7 @@ def terminal_lines(checked: pd.DataFrame, *, verbose: bool = False) -> Iterator[
         counts = rows.outcome.value_counts()
         yield f"{file}: " + ", ".join(f"{count} {name}" for name, count in counts.items())
         yield from _file_lines(rows, verbose)
+        yield from _contract_lines(rows, verbose)
     yield ""
     for runner, rows in named.groupby("runner", sort=False):
         excused = (rows.outcome == "fail") & (rows.skip_gpu != "")
@@ -75,6 +77,23 @@ def _file_lines(rows: pd.DataFrame, verbose: bool) -> Iterator[str]:
             yield f"  unsupported {titles[0]}{others} on {runners}: {reason}"
     for row in rows[rows.audit != ""].drop_duplicates("title").itertuples():
         yield f"  audit {row.title}: {row.audit}"
+
+
+def _contract_lines(rows: pd.DataFrame, verbose: bool) -> Iterator[str]:
+    row: Any
+    for row in rows[rows.verdict == "outside"].itertuples():
+        if verbose or is_gpu(row.backend):
+            yield f"  outside the contract: {row.title} on {row.runner}"
+    known = rows[(rows.guaranteed != "unknown") & (rows.elements > 0)]
+    if len(known):
+        is_guaranteed = (known.guaranteed == "yes").groupby(known.title, sort=False).all()
+        yield (
+            f"  guaranteed on every conformant device: {is_guaranteed.sum()} of the "
+            f"{len(is_guaranteed)} non-empty cases that the contract covers"
+        )
+    for row in known.drop_duplicates(["title", "guaranteed"]).itertuples() if verbose else ():
+        bound = f"{row.unbounded} element(s) have no bound" if row.unbounded else ""
+        yield f"    {row.guaranteed}: {row.title}: {bound or f'up to {row.bound_ulp:.4g} ULP'}"
 
 
 def write_junit(checked: pd.DataFrame, path: str | os.PathLike[str]) -> None:

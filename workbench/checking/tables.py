@@ -22,6 +22,7 @@ _BLANK: dict[str, Any] = {
     **dict.fromkeys(("skip_gpu", "audit", "op", "dtype", "tolerance"), ""),
     **{"elements": 0, "failures": 0, "worst_element": -1, "status": ""},
     **dict.fromkeys(("needed_ulp", "allowed_ulp", *_MAXIMA), math.nan),
+    **{"verdict": "", "guaranteed": "unknown", "bound_ulp": math.nan, "unbounded": 0},
     **{"device": "", "software": False, "kernel": "", "compute": ""},
     **{"widened": False, "broken": False, "digest": "", "errors": "", "faults": "", "fault": ""},
 }
@@ -35,14 +36,16 @@ def check(
     compute: Any = None,
     accumulate: Any = None,
     order: str | None = None,
+    contract: str | None = "wgsl",
     op: str | None = None,
 ) -> pd.DataFrame:
     """Run fixture files or folders, and return a row per case, output, backend and kernel.
 
     `op` is for a test.json that does not name its own. A broken file or case is a row that fails,
-    with `broken` set.
+    with `broken` set. `outcome` says whether this run passes the fixture, `verdict` whether it
+    keeps the `contract`, and `guaranteed` whether every device that keeps it would pass.
     """
-    contenders = find_contenders(backend, kernel, compute, accumulate, order)
+    contenders = find_contenders(backend, kernel, compute, accumulate, order, contract)
     rows = [
         row
         for fixture in read_fixtures(paths, op)
@@ -72,7 +75,18 @@ def trial_rows(fixture: Fixture, trial: Trial) -> Iterator[dict[str, Any]]:
     if output := trial.output:
         common |= {"output": output.name, "dtype": output.dtype, "tolerance": str(output.tolerance)}
     for run in trial.runs:
-        yield common | dict(run.labels) | _outcome(trial, run)
+        yield common | dict(run.labels) | _outcome(trial, run) | _guarantee(run)
+
+
+def _guarantee(run: Run) -> dict[str, Any]:
+    if not (promise := run.promise):
+        return {}
+    return {
+        "verdict": run.verdict,
+        "guaranteed": "yes" if promise.is_guaranteed else "no",
+        "bound_ulp": math.inf if promise.unbounded else promise.bound_ulp,
+        "unbounded": promise.unbounded,
+    }
 
 
 def _outcome(trial: Trial, run: Run) -> dict[str, Any]:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.checking.contenders import Contender, Results
+from workbench.checking.contenders import Contender, OnBackend, Results
 from workbench.checking.envelopes import Envelope
 from workbench.checking.graphs import Plan, plan
+from workbench.checking.promises import Promise, gravest_verdict
 from workbench.checking.tallies import Chunk, Tally
 from workbench.exceptions import BadInput, DeviceError, Unsupported
 from workbench.fixtures import Case, Output
@@ -30,6 +31,8 @@ class Run:
     is_widened: bool = False
     event: Event = Event.none
     problem: Exception | None = None
+    promise: Promise | None = None
+    verdict: str = ""  # of the contract, on this run's results
 
 
 @dataclass
@@ -97,13 +100,14 @@ def _judge(
     outcomes: Sequence[Results | Exception],
 ) -> Trial:
     runs, results = [], []
-    for contender, outcome in zip(contenders, outcomes, strict=True):
+    call, promises = planned.last_steps[output.name].call, _promises(planned, contenders)
+    for contender, outcome, promise in zip(contenders, outcomes, promises, strict=True):
         if isinstance(outcome, Results):
             runs.append(Run(outcome.labels, is_widened=outcome.is_widened, event=outcome.event))
-            results.append((runs[-1].tally, outcome.outputs[output.name]))
+            results.append((runs[-1], outcome.outputs[output.name]))
         else:
             runs.append(Run(contender.labels, problem=outcome))
-    call = planned.last_steps[output.name].call
+        runs[-1].promise = promise
     trial = Trial(case, output, runs, call=call, is_exact=planned.is_exact)
     trial.inputs_moved = list(_moved_literals(case, planned))
     digest = hashlib.sha256(repr(([x.labels for x in planned.calls], output.shape)).encode())
@@ -115,10 +119,23 @@ def _judge(
         if output.expected:
             digest.update(chunk.expected.tobytes())
         rows = slice(chunk.start, chunk.start + len(chunk.expected))
-        for tally, values in results:
-            tally.add(chunk, call.out_format.widen(values[rows]))
+        bounds = {each: each.add(chunk) for each in set(promises) if each}
+        for run, values in results:
+            run.tally.add(chunk, wide := call.out_format.widen(values[rows]))
+            if run.promise:
+                run.verdict = gravest_verdict(bounds[run.promise], wide, run.verdict)
     trial.digest = digest.hexdigest()[:16]
     return trial
+
+
+def _promises(planned: Plan, contenders: Sequence[Contender]) -> list[Promise | None]:
+    """Backends that run the same kernel share one. Bounds do not pass through graphs."""
+    by_kernel: dict[int, Promise | None] = {}
+    for each in contenders:
+        if isinstance(each, OnBackend) and len(planned.calls) == 1:
+            bounder = each.bounder(*next(iter(planned.last_steps.values())))
+            by_kernel.setdefault(id(each.kernel), Promise(bounder) if bounder else None)
+    return [by_kernel.get(id(x.kernel)) if isinstance(x, OnBackend) else None for x in contenders]
 
 
 def output_chunks(output: Output, planned: Plan) -> Iterator[Chunk]:

@@ -6,7 +6,14 @@ from collections.abc import Iterable
 from workbench.checking import case_table, check, is_success
 from workbench.checking.reports import printable, terminal_lines, write_junit
 from workbench.cli import BAD_INPUT, CHECK_FAILED, DONE
-from workbench.cli.options import add_backend_options, add_out_option, backend_keywords
+from workbench.cli.options import (
+    add_backend_options,
+    add_contract_option,
+    add_out_option,
+    add_reduction_options,
+    backend_keywords,
+    named,
+)
 from workbench.exceptions import BadInput
 from workbench.files import check_writable
 from workbench.storage import check_destination, save
@@ -22,6 +29,7 @@ def add_fixture_options(parser: ArgumentParser) -> None:
     parser.add_argument("--op", help="the op of a test.json that does not name it")
     parser.add_argument("--verbose", action="store_true", help="show every row")
     add_backend_options(parser)
+    add_reduction_options(parser)
     add_out_option(parser)
 
 
@@ -31,6 +39,7 @@ def show(lines: Iterable[str]) -> None:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_fixture_options(parser)
+    add_contract_option(parser, "say which cases it guarantees (wgsl)", "wgsl")
     parser.add_argument("--junit", metavar="FILE", help="write JUnit XML; so does --out FILE.xml")
     parser.add_argument("--case", help="show each element of this case instead")
     parser.add_argument("--output", help="with --case, which of several outputs")
@@ -44,7 +53,7 @@ def run(arguments: Namespace) -> int:
         check_destination(out)
     if junit:
         check_writable(junit)
-    keywords = {"op": arguments.op, **backend_keywords(arguments)}
+    keywords = named(arguments, "op", "accumulate", "order") | backend_keywords(arguments)
 
     if arguments.case:
         if junit:
@@ -54,7 +63,7 @@ def run(arguments: Namespace) -> int:
         text = shown.to_string(index=False, max_rows=_MOST_ROWS_SHOWN, float_format="{:.9g}".format)
         lines, status = text.splitlines(), DONE if table.passes.all() else CHECK_FAILED
     else:
-        table = check(arguments.paths, **keywords)
+        table = check(arguments.paths, contract=arguments.contract, **keywords)
         lines = list(terminal_lines(table, verbose=arguments.verbose))
         status = BAD_INPUT if table.broken.any() else DONE if is_success(table) else CHECK_FAILED
     if out:

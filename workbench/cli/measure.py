@@ -10,7 +10,7 @@ from workbench.cli import DONE, options
 from workbench.cli.printing import print_table
 from workbench.exceptions import BadInput
 from workbench.measurement import measure
-from workbench.ops import find_op
+from workbench.ops import ELEMENTWISE, REDUCTION, find_op
 from workbench.storage import save
 
 _MOST_STEPS = 10**8
@@ -27,8 +27,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     options.add_call_options(parser)
     options.add_backend_options(parser)
-    parser.add_argument("--accumulate", help="the format that a reduction sums in")
-    parser.add_argument("--order", help="of a reduction, such as pairwise or serial")
+    options.add_reduction_options(parser)
+    parser.add_argument("--input-precision", help="cut down what the kernel reads, as to tf32")
+    options.add_contract_option(parser, "give each result a verdict")
     options.add_out_option(parser)
 
 
@@ -36,13 +37,13 @@ def run(arguments: Namespace) -> int:
     options.check_out(arguments)
     inputs = [_read_input(word.strip()) for word in arguments.inputs]
     are_files = all(word.lower().endswith(".npy") for word in arguments.inputs)
-    if find_op(arguments.op).arity == 1 and len(inputs) > 1:
+    op = find_op(arguments.op)
+    if op.arity == 1 and op.kind in (ELEMENTWISE, REDUCTION) and len(inputs) > 1:
         inputs = [[value for each in inputs for value in np.ravel(each).tolist()]]
     table = measure(
         arguments.op,
         *inputs,
-        accumulate=arguments.accumulate,
-        order=arguments.order,
+        **options.named(arguments, "accumulate", "order", "input_precision", "contract"),
         **options.call_keywords(arguments, None if are_files else "float32"),
         **options.backend_keywords(arguments),
     )

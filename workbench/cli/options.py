@@ -53,6 +53,20 @@ def backend_keywords(arguments: Namespace) -> dict[str, Any]:
     return {"backend": backends, "kernel": kernels, "compute": arguments.compute}
 
 
+def add_reduction_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--accumulate", help="the format that a reduction sums in")
+    parser.add_argument("--order", help="pairwise (the default), serial, blocked or compensated")
+
+
+def add_contract_option(parser: ArgumentParser, does: str, default: str | None = None) -> None:
+    parser.add_argument("--contract", default=default, help=f"wgsl or webnn: {does}")
+
+
+def named(arguments: Namespace, *names: str) -> dict[str, Any]:
+    """Options that are keywords of the same name."""
+    return {name: getattr(arguments, name) for name in names}
+
+
 def add_out_option(parser: ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE", help="save it all as .csv or .parquet")
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.contracts import VERDICTS
 from workbench.metrics import STATUSES
 from workbench.ops import INPUT_NAMES
 from workbench.sweep_record import Sweep
@@ -76,11 +77,13 @@ def _heading(labels: Any) -> str:
 
 
 def _counts(counts: Any) -> str:
-    return ", ".join(f"{counts[name]:,} {name}" for name in STATUSES if counts[name])
+    return ", ".join(
+        f"{counts[name]:,} {name}" for name in (*STATUSES, *VERDICTS) if counts.get(name)
+    )
 
 
 def _print_elements(rows: pd.DataFrame) -> None:
     inputs = [name for name in INPUT_NAMES if name in rows] or ["element"]
-    extras = [name for name in ("verdict", "too_few_digits") if name in rows]
+    extras = [name for name in ("event", "verdict", "too_few_digits") if name in rows]
     print_rows(rows[[*inputs, "reference", "result", "ulp_error", "status", *extras]])
     print()

@@ -16,12 +16,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_call_options(parser)
     parser.add_argument("--backend", help="a label for where the results came from")
     parser.add_argument("--device", help="a label for the device that made them")
+    options.add_contract_option(parser, "give each result a verdict")
     options.add_out_option(parser)
 
 
 def run(arguments: Namespace) -> int:
     options.check_out(arguments, arguments.file)
-    labels = {"backend": arguments.backend, "device": arguments.device}
+    labels = options.named(arguments, "backend", "device", "contract")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         keywords = options.call_keywords(arguments, None)

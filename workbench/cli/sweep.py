@@ -16,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("op")
     options.add_call_options(parser)
     options.add_backend_options(parser)
+    options.add_contract_option(parser, "count each verdict")
     add = parser.add_argument
     add("--over", nargs="+", action="append", metavar="END", help="LOW HIGH; repeat for each input")
     add("--samples", help="a count, or all (2^20)")
@@ -38,12 +39,9 @@ def run(arguments: Namespace) -> int:
             arguments.op,
             over=_ranges(arguments.over),
             samples=_samples(arguments.samples),
-            seed=arguments.seed,
-            search=arguments.search,
-            edges=arguments.edges,
             max_ulp=limit if arguments.edges else None,
             workers=workers,
-            checkpoint=arguments.checkpoint,
+            **options.named(arguments, "seed", "search", "edges", "checkpoint", "contract"),
             **options.call_keywords(arguments),
             **options.backend_keywords(arguments),
         )

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from workbench.cli import BAD_INPUT, CHECK_FAILED, DONE
 from workbench.cli.check import add_fixture_options, show
-from workbench.cli.options import backend_keywords
+from workbench.cli.options import add_contract_option, backend_keywords, named
 from workbench.storage import check_destination, save
 from workbench.tuning import tune
 from workbench.tuning.proposals import HEADROOM
@@ -24,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--headroom", type=float, default=HEADROOM, help="the factor on measured errors (2)"
     )
+    add_contract_option(parser, "propose tolerances that every conformant device passes")
     parser.add_argument("--write", action="store_true", help="widen tolerances that are too tight")
     parser.add_argument("--tighten", action="store_true", help="also replace those that pass")
 
@@ -35,7 +36,7 @@ def run(arguments: Namespace) -> int:
     tuned = tune(
         [each for each in arguments.paths if each not in saved],
         evidence=[*arguments.evidence, *saved],
-        **{name: getattr(arguments, name) for name in ("headroom", "write", "tighten", "op")},
+        **named(arguments, "headroom", "write", "tighten", "op", "accumulate", "order", "contract"),
         **backend_keywords(arguments),
     )
     if arguments.out:

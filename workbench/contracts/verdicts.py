@@ -91,7 +91,7 @@ def prepare_bounds(
     return bound_in_chunks
 
 
-def judge(bounds: Bounds, result: Array) -> Array:
+def judge(bounds: tuple[Array, Array], result: Array) -> Array:
     """The int8 code of each result's Verdict."""
     lo, hi = bounds
     result = find_format(result.dtype).widen(result)

@@ -35,9 +35,9 @@ def _each(names: str, tolerance: Steps | Absolute) -> dict[str, Steps | Absolute
 
 
 TOLERANCES: Mapping[str, Steps | Absolute] = {
-    **_each("abs neg sign ceil floor clamp relu min reduce_max reduce_min", Steps(0, 0)),
+    **_each("abs neg sign ceil floor clamp relu min identity reduce_max reduce_min", Steps(0, 0)),
     **_each("add sub mul max sqrt prelu cast", Steps(1, 1)),
-    **_each("div reciprocal hard_sigmoid", Steps(2, 2)),
+    **_each("div reciprocal hard_sigmoid linear", Steps(2, 2)),
     **_each("elu gelu softplus", Steps(18, 18)),
     **_each("sin cos tan tanh erf", Absolute(2**-10, 2**-9)),
     "log": Absolute(2**-10, 2**-10),

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.contracts.expressing import steps_of
 from workbench.contracts.intervals import Interval, enclose, only_where
 from workbench.contracts.records import Bounder, Bounds, Contract, Subject
 from workbench.contracts.wgsl_steps import evaluate
 from workbench.contracts.wgsl_table import SOURCES, VERSION, accuracy_table
-from workbench.exceptions import Unsupported, unknown_name
+from workbench.exceptions import Unsupported
 from workbench.formats import (
     FLOAT16,
     FLOAT32,
@@ -20,6 +19,7 @@ from workbench.formats import (
     common_format,
 )
 from workbench.ops import OPS
+from workbench.ops.lowering import steps_of
 
 _ORDERS = ("pairwise", "serial")
 
@@ -27,12 +27,12 @@ _ORDERS = ("pairwise", "serial")
 def _prepare(subject: Subject) -> Bounder:
     call, compute, order = subject.call, _compute_format(subject), subject.order or _ORDERS[0]
     if order not in _ORDERS:
-        raise unknown_name("order", order, _ORDERS)
+        raise Unsupported(f"WGSL's bound is derived for {' and '.join(_ORDERS)}, not for {order}.")
     if isinstance(compute, FloatFormat):
         primitives = set(accuracy_table(compute))
     else:
         primitives = {op.name for op in OPS if op.integer and op.formula is None}
-    root = steps_of(call, subject.kernel, primitives, f"in WGSL's {compute}")
+    root = steps_of(call, subject.kernel, compute, primitives, f"in WGSL's {compute}")
 
     def bound(operands: Sequence[Array]) -> Bounds:
         pairs = zip(operands, call.formats, strict=True)

@@ -20,10 +20,11 @@ _SECONDS_BETWEEN_SAVES = 1.0
 
 
 def behaviour(surveyor: Surveyor) -> str:
-    """A digest of the kernels' results on a sample, since a kernel can change and keep its name."""
+    """A digest of the kernels' sources and some results: a kernel can change and keep its name."""
     sample = Sampled(surveyor.spans, 1024, 1024, 0, surveyor.call.op)
     results = surveyor.run(batch_at(sample.spans, sample.draw(0, sample.count)).inputs)
-    return hashlib.sha256(b"".join(each.tobytes() for each in results)).hexdigest()
+    sources = [getattr(kernel, "source", "").encode() for kernel in surveyor.kernels()]
+    return hashlib.sha256(b"".join([*sources, *(each.tobytes() for each in results)])).hexdigest()
 
 
 class Checkpoint:

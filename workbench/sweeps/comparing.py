@@ -10,7 +10,7 @@ from workbench.metrics import STATUSES
 from workbench.storage import load
 from workbench.sweep_record import Sweep
 
-_FAULTS = [name for name in STATUSES if name not in ("correct", "inexact")]
+_FAULTS = [name for name in STATUSES if name not in ("correct", "inexact")] + ["outside"]
 _NAMES = ["backend", "kernel"]
 _ULP_ERROR_ACCURACY = 1e-6
 
@@ -29,7 +29,7 @@ def compare(
     worst = [name for name in new.bins if str(name).startswith("worst_")]
     rows = []
     for was, now in _paired_bins(old, new):
-        for figure in [*_FAULTS, "max_finite_ulp"]:
+        for figure in [x for x in (*_FAULTS, "max_finite_ulp") if x in was and x in now]:
             then, values = was[figure].to_numpy(float), now[figure].to_numpy(float)
             slack = 0 if figure in _FAULTS else 2 * _ULP_ERROR_ACCURACY * np.maximum(then, 1)
             change = now[[*_NAMES, *ends, *worst]].assign(figure=figure, before=then, after=values)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.contracts import VERDICTS
+from workbench.contracts.records import Bounder
 from workbench.exceptions import ReferenceFault
 from workbench.formats import Array
 from workbench.measurement import error_table
@@ -19,6 +21,7 @@ from workbench.sweeps.blocks import DOUBT
 from workbench.sweeps.edges import KINDS, NON_MONOTONIC, Edges
 from workbench.sweeps.surveying import Findings
 from workbench.sweeps.tally import METRICS, Tally
+from workbench.verdicts import with_verdicts
 
 _AUDITED_AT_RANDOM = 64
 _WORST_PER_STATUS = 5
@@ -30,13 +33,15 @@ def summarise(
     spans: Sequence[Span],
     found: Sequence[Findings],
     labels: Sequence[Mapping[str, Any]],
+    bounders: Sequence[Bounder | None],
     settings: Mapping[str, Any],
 ) -> Sweep:
     sample = Sampled(tuple(spans), 0, _AUDITED_AT_RANDOM, settings["seed"], call.op)
     audit(call, batch_at(spans, sample.draw(0, sample.count)).inputs)
 
     tables = []
-    for (tally, edges), own in zip(found, labels, strict=True):
+    for (tally, edges), own, bounder in zip(found, labels, bounders, strict=True):
+        own = {**own, "contract": settings["contract"]} if bounder else own
         points, places = _points(call, tally, own)
         bins = _bins(spans, tally, points, places)
         summary = _summary(tally, bins, settings["method"])
@@ -46,9 +51,15 @@ def summarise(
             for each in (summary, bins, _edges(spans[0], edges))
         )
         worst = _worst(call, tally, points, own)
+        if bounder:
+            worst, points = (with_verdicts(x, _inputs(call, x), [bounder]) for x in (worst, points))
         tables.append((_led_by_names(summary_frame), bins_frame, worst, points, edges_frame))
     summaries, all_bins, all_worst, all_points, all_edges = map(_joined, zip(*tables, strict=True))
     return Sweep(summaries, all_bins, all_worst, all_points, all_edges, settings)
+
+
+def _inputs(call: Call, table: pd.DataFrame) -> list[Array]:
+    return [table[name].to_numpy() for name in INPUT_NAMES[: call.op.arity]]
 
 
 def _scored(call: Call, rows: Array, labels: Mapping[str, Any]) -> pd.DataFrame:
@@ -70,7 +81,8 @@ def _points(call: Call, tally: Tally, labels: Mapping[str, Any]) -> tuple[pd.Dat
     errors, statuses = points.ulp_error.abs().to_numpy(), points.status.cat.codes.to_numpy()
     agrees = np.ones_like(is_present)
     agrees[:, 0] = np.isclose(tally.sizes[:, 0], errors[places[:, 0]], rtol=DOUBT, atol=DOUBT)
-    agrees[:, len(METRICS) :] = statuses[places[:, len(METRICS) :]] == np.arange(len(STATUSES))
+    by_status = slice(len(METRICS), len(METRICS) + len(STATUSES))
+    agrees[:, by_status] = statuses[places[:, by_status]] == np.arange(len(STATUSES))
     if len(wrong := places[is_present & ~agrees]):
         raise ReferenceFault(
             f"The audit failed at {call.op.name}({points.x[wrong[0]]}): the sweep and a direct "
@@ -105,6 +117,7 @@ def _bins(spans: Sequence[Span], tally: Tally, points: pd.DataFrame, places: Arr
         "max_abs": np.where(is_all_finite, largest("abs_error"), np.inf),
         "max_rel": np.where(is_all_finite, largest("rel_error"), np.inf),
         **dict(zip(STATUSES, counts.T, strict=True)),
+        **dict(zip(VERDICTS if tally.verdicts.any() else (), tally.verdicts[used].T, strict=False)),
     }
 
 
@@ -118,7 +131,7 @@ def _summary(tally: Tally, bins: Columns, method: str) -> Columns:
         "max_finite_ulp": bins["max_finite_ulp"][worst],
         **{name: values[worst] for name, values in bins.items() if name.startswith("worst_")},
         "mean_ulp": tally.total.sum() / max(tally.finite.sum(), 1),
-        **{name: bins[name].sum() for name in STATUSES},
+        **{name: bins[name].sum() for name in (*STATUSES, *VERDICTS) if name in bins},
         "max_is": "the maximum" if method == "exhaustive" else f"a lower bound ({method})",
     }
     return {name: np.array([value]) for name, value in row.items()}
@@ -134,7 +147,7 @@ def _worst(
     worst = pd.concat([special, finite]).sort_values(
         "ulp_error", key=lambda x: -abs(x), kind="stable"
     )
-    audit(call, [worst[name].to_numpy() for name in INPUT_NAMES[: call.op.arity]])
+    audit(call, _inputs(call, worst))
     return worst.assign(element=np.arange(len(worst)))
 
 

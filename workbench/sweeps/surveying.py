@@ -9,6 +9,8 @@ import numpy as np
 
 from workbench.backends import Method, Runner, prepare_runners
 from workbench.backends.cpu import processor_name
+from workbench.contracts import judge
+from workbench.contracts.records import Bounder
 from workbench.formats import Array, from_ranks
 from workbench.measurement import score_rows
 from workbench.metrics import Errors, Truth
@@ -19,6 +21,7 @@ from workbench.sampling import BLOCK, Batch, Span
 from workbench.sweeps import blocks, skimming
 from workbench.sweeps.edges import NON_MONOTONIC, Edges, add_scored, backward_steps, no_edges
 from workbench.sweeps.tally import Tally
+from workbench.verdicts import bounder_of
 
 
 class Findings(NamedTuple):
@@ -62,6 +65,7 @@ class Surveyor:
     spans: tuple[Span, ...]
     finds_edges: bool
     max_ulp: float | None
+    contract: str | None
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -69,6 +73,15 @@ class Surveyor:
     @cached_property
     def runners(self) -> list[Runner]:
         return prepare_runners(self.call, self.backend, self.kernel, self.method)
+
+    @cached_property
+    def bounders(self) -> list[Bounder]:
+        if not self.contract:
+            return []
+        return [bounder_of(self.contract, self.call, x.kernel, x.labels) for x in self.runners]
+
+    def kernels(self) -> list[Any]:
+        return [each.kernel for each in self.runners]
 
     def machine(self) -> Mapping[str, Any]:
         """What must be the same wherever and whenever a part of one sweep is measured."""
@@ -84,7 +97,7 @@ class Surveyor:
         if not len(batch.bins):
             return found
         results, slopes = self.run(batch.inputs), None
-        if blocks.has_blocks(call, batch):
+        if blocks.has_blocks(call, batch) and not self.contract:
             models = blocks.fit(call, batch.inputs[0].reshape(-1, BLOCK))
             pieces, slopes = self._skimmed_pieces(batch, models, results, found), models.slopes
         else:
@@ -92,10 +105,13 @@ class Surveyor:
 
         for piece in pieces:
             errors = Errors.empty(len(piece.truth.exact))
-            for result, (tally, edges) in zip(results, found, strict=True):
+            for n, (result, (tally, edges)) in enumerate(zip(results, found, strict=True)):
                 wide = call.out_format.widen(piece.of(result))
                 score_rows(errors, call, piece.inputs, piece.truth, wide)
                 tally.add(piece.starts, piece.bins, errors, [*piece.inputs, wide])
+                if self.contract:
+                    verdicts = judge(self.bounders[n](piece.inputs), wide)
+                    tally.add_verdicts(piece.starts, piece.bins, verdicts, [*piece.inputs, wide])
                 if self.finds_edges:
                     add_scored(edges, _ranks(batch, piece), errors, self.max_ulp)
         if self.finds_edges:

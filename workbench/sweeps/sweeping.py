@@ -22,6 +22,7 @@ from workbench.sweeps.checkpoints import Checkpoint, behaviour
 from workbench.sweeps.summarising import summarise
 from workbench.sweeps.surveying import Findings, Surveyor
 from workbench.sweeps.workers import Workers, hired
+from workbench.verdicts import bounder_of
 
 MOST_INPUTS, MOST_SAMPLES, MOST_BINS = 2**40, 2**32, 2**20
 
@@ -34,6 +35,7 @@ def sweep(
     backend: Any = "numpy",
     kernel: Any = None,
     compute: Any = None,
+    contract: str | None = None,
     over: Any = None,
     samples: int | str | None = None,
     seed: int = 0,
@@ -49,6 +51,7 @@ def sweep(
 ) -> Sweep:
     """Measure an elementwise op over ranges of inputs.
 
+    contract: "wgsl" or "webnn", to count each verdict too.
     over: a closed range, or one per input. By default, every bit pattern.
     samples: a count or "all". By default 2^20, or 2^16 where every input needs mpmath.
     search: spend as many inputs again near the largest errors of the sample.
@@ -76,24 +79,29 @@ def sweep(
         "bins": [span.bin_count for span in spans],
         "samples": plan.count if isinstance(plan, Sampled) else "all",
         "seed": int(seed),
+        "contract": contract,
         "edges": bool(edges),
         "max_ulp": None if max_ulp is None else float(max_ulp),
     }
 
     how = read_method(call, compute, None, None)
-    surveyor = Surveyor(call, backend, kernel, how, spans, edges, max_ulp)
+    surveyor = Surveyor(call, backend, kernel, how, spans, edges, max_ulp, contract)
     with hired(workers, surveyor) as team:
         labels, every_bin = team.machine["labels"], np.arange(math.prod(settings["bins"]))
         found = [Findings.empty(every_bin, call.op.arity) for _ in labels]
-        saved = None
+        kernels, saved = team.executor.submit(surveyor.kernels).result(), None
+        bounders = [
+            bounder_of(contract, call, *pair) if contract else None
+            for pair in zip(kernels, labels, strict=True)
+        ]
         if checkpoint is not None:
             results = team.executor.submit(behaviour, surveyor).result()
             identity = {"versions": versions(), **call.labels, **settings, **team.machine}
-            saved = Checkpoint(checkpoint, identity | {"the digest of some results": results})
+            saved = Checkpoint(checkpoint, identity | {"the kernels' digest": results})
         _survey(plan, team, found, saved, progress)
         if isinstance(plan, Sampled) and search:
             _search(plan, team, found)
-    return summarise(call, spans, found, labels, settings)
+    return summarise(call, spans, found, labels, bounders, settings)
 
 
 def _read_call(name: str, dtype: Any, out_dtype: Any, over: Any, attrs: Mapping[str, Any]) -> Call:

@@ -10,12 +10,14 @@ from typing import Self
 import numba
 import numpy as np
 
+from workbench.contracts import VERDICTS, Verdict
 from workbench.formats import Array
 from workbench.metrics import STATUSES, Errors
 
-# A bin's witnesses: its worst row by each of these, then its first row of each status.
+# A bin's witnesses: its worst row by each of these, then its first row of each status,
+# then its first row outside the contract.
 METRICS = ("ulp_error", "abs_error", "rel_error")
-SLOTS = (*METRICS, *STATUSES)
+SLOTS = (*METRICS, *STATUSES, "outside")
 MOST_WORST = 50
 _ABSENT = -1.0
 
@@ -26,6 +28,7 @@ class Tally:
 
     bins: Array  # the bins that the other arrays have an entry for, ascending
     counts: Array  # by status
+    verdicts: Array  # counts too
     finite: Array
     total: Array  # of the finite ULP errors' magnitudes
     sizes: Array  # of each witness, or _ABSENT
@@ -39,6 +42,7 @@ class Tally:
         return cls(
             bins,
             counts=np.zeros((count, len(STATUSES)), np.int64),
+            verdicts=np.zeros((count, len(VERDICTS)), np.int64),
             finite=np.zeros(count, np.int64),
             total=np.zeros(count),
             sizes=np.full((count, len(SLOTS)), _ABSENT),
@@ -59,9 +63,22 @@ class Tally:
             candidates = np.stack([each[rows] for each in bits], axis=1)
             self._keep_worst(np.abs(errors.ulp_error[rows]), candidates)
 
+    def add_verdicts(
+        self, starts: Array, bins: Array, verdicts: Array, columns: Sequence[Array]
+    ) -> None:
+        at = np.repeat(self.bins.searchsorted(bins), np.diff(starts))
+        np.add.at(self.verdicts.reshape(-1), at * len(VERDICTS) + verdicts, 1)
+        rows = np.flatnonzero((verdicts == Verdict.outside) & (self.sizes[at, -1] == _ABSENT))
+        at, firsts = np.unique(at[rows], return_index=True)
+        self.sizes[at, -1] = 0
+        self.witnesses[at, -1] = np.stack(
+            [x[rows[firsts]].view(np.uint64) for x in columns], axis=1
+        )
+
     def merge(self, later: "Tally") -> None:
         at = self.bins.searchsorted(later.bins)
         self.counts[at] += later.counts
+        self.verdicts[at] += later.verdicts
         self.finite[at] += later.finite
         self.total[at] += later.total
         bins, slots = np.nonzero(later.sizes > self.sizes[at])
@@ -113,7 +130,7 @@ def _add(
         finite[at] += finite_count
         total[at] += finite_total
 
-        for slot in range(len(SLOTS)):
+        for slot in range(len(METRICS) + len(STATUSES)):
             row, size, status = 0, _ABSENT, slot - len(METRICS)
             if status < 0:
                 errors, top = scores[slot][start:stop], size_key(_ABSENT)

@@ -10,13 +10,13 @@ from workbench.backends import prepare_runners, read_method
 from workbench.backends.catalogue import find_backend
 from workbench.backends.interpreter import Interpreter
 from workbench.backends.numpy_backend import convert
-from workbench.contracts.expressing import steps_of
 from workbench.exceptions import Unsupported
 from workbench.formats import Array, FloatFormat, find_format
 from workbench.formulas import Formula
 from workbench.metrics import Status
 from workbench.ops import ELEMENTWISE, INPUT_NAMES, Call, bind, merge_attrs
 from workbench.ops.exact import Context, Real
+from workbench.ops.lowering import steps_of
 from workbench.references import find_truth
 from workbench.results import labelled_frame
 from workbench.tracing.diagnosis import (
@@ -70,7 +70,7 @@ def trace(
     data, mp = call.arrange(stored), mpmath.mp.clone()
     result = runner.run(data)
     mp.prec = max(_FEWEST_BITS, 2 * (working.emax - working.emin))
-    root = steps_of(call, kernel, found.primitives(working), f"on {found.description}")
+    root = steps_of(call, kernel, working, found.primitives(working), f"on {found.description}")
     steps = Stepper(backend, working, mp).run(root, call, data.operands)
     with np.errstate(all="ignore"):
         by_step = _step_columns(mp, steps, working)

@@ -5,7 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.tuning.verdicts import BROKEN, FRAGILE, LOOSE, NO_EVIDENCE, RIGHT, TOO_TIGHT
+from workbench.tuning.verdicts import (
+    BROKEN,
+    FRAGILE,
+    LOOSE,
+    NO_EVIDENCE,
+    NOT_PORTABLE,
+    RIGHT,
+    TOO_TIGHT,
+)
 
 _MOST_FAULTS_SHOWN = 3
 _LONGEST_DIFF_LINE = 400
@@ -31,6 +39,16 @@ def _row_lines(row: Any, verbose: bool) -> Iterator[str]:
     yield f"  {row.verdict.upper()} {row.case or 'the whole file'}{value}"
     if row.needs:
         yield f"      allows {row.allowed_ulp:.4g} ULP at its tightest; needed by {row.needs}"
+    if row.unbounded:
+        inputs = row.unbounded if verbose or row.verdict == NOT_PORTABLE else "some inputs"
+        yield f"      the contract sets no bound for {inputs}"
+    elif row.guaranteed != "unknown":
+        verdict = "guaranteed" if row.guaranteed == "yes" else "not guaranteed"
+        yield f"      the contract allows {row.bound_ulp:.4g} ULP, so a pass is {verdict}"
+        if row.verdict == NOT_PORTABLE:
+            yield "      a tolerance that allows so much would hide a flush, and is not written"
+    elif row.verdict == NOT_PORTABLE:
+        yield "      the contract does not cover this graph, kernel or format"
     if row.cases > 1 or (row.verdict == TOO_TIGHT and not row.changes):
         yield f"      set by {row.where}"
     faults = row.faults.splitlines()

@@ -35,6 +35,7 @@ _BLANK: dict[str, Any] = {
     **dict.fromkeys(("file", "case", "output", "verdict", "current", "proposed", "needs"), ""),
     **dict.fromkeys(("current_abs", "current_rel", "proposed_abs", "proposed_rel"), math.nan),
     **{"allowed_ulp": math.nan, "needed_ulp": math.nan, "cases": 1, "rule": "", "where": ""},
+    **{"guaranteed": "unknown", "bound_ulp": math.nan, "unbounded": ""},
     **{"devices": "", "hardware_gpu": False, "faults": "", "note": ""},
     **{"current_lets_through": "", "proposed_lets_through": "", "never_seen": ""},
     **{"writable": False, "changes": False, "written": False},
@@ -49,6 +50,7 @@ def tune(
     compute: Any = None,
     accumulate: Any = None,
     order: str | None = None,
+    contract: str | None = None,
     evidence: Any = (),
     headroom: float = HEADROOM,
     write: bool = False,
@@ -60,10 +62,13 @@ def tune(
     `evidence` adds checks that were saved elsewhere, as files or tables. `write` widens the
     tolerances that are too tight, and with `tighten` also replaces those that pass. The changes,
     made or not, are in `attrs["diff"]`. If any file is broken, none is written.
+
+    With a `contract`, a proposal passes every conformant device. Without one, the columns
+    `guaranteed`, `bound_ulp` and `unbounded` still show what WGSL allows.
     """
     check_headroom(headroom)
     contenders, records = (
-        find_contenders(backend, kernel, compute, accumulate, order),
+        find_contenders(backend, kernel, compute, accumulate, order, contract or "wgsl"),
         Records(evidence),
     )
     rows, drafts = [], []
@@ -72,8 +77,8 @@ def tune(
         for uses in _grouped(fixture, contenders, records):
             row = _BLANK | {"file": str(fixture.path)} | _subject(uses)
             if (output := uses[0].trial.output) and not uses[0].trial.is_broken:
-                decision = decide(output.tolerance, uses, headroom, tighten)
-                row |= _findings(output.tolerance, decision, uses)
+                decision = decide(output.tolerance, uses, headroom, tighten, bool(contract))
+                row |= _findings(output.tolerance, decision, uses) | _guarantee(uses)
                 wanted = (TOO_TIGHT, LOOSE, FRAGILE) if tighten else (TOO_TIGHT,)
                 if decision.proposal and decision.verdict in wanted and output.home.address:
                     changes[output.home.address], row["changes"] = decision.proposal, True
@@ -115,12 +120,14 @@ def _grouped(
                 ),
                 *["The saved evidence is for other values, and was not used."] * is_stale,
             ]
+            promises = [run.promise for run in runs if run.promise]
+            promises = list(dict.fromkeys(promises)) if len(promises) == len(runs) else []
             key: tuple[Home, Tolerance, str] | int = len(groups)
             if (output := trial.output) and not trial.is_broken:
                 # Where the number cannot be rewritten, it is taken to be one per op and format.
                 ops = "" if output.home.address else f"{rows[0]['op']} {output.dtype}"
                 key = (output.home, output.tolerance, ops)
-            groups.setdefault(key, []).append(Use(trial, witnesses, planted, notes))
+            groups.setdefault(key, []).append(Use(trial, witnesses, planted, notes, promises))
     return groups.values()
 
 
@@ -164,6 +171,17 @@ def _findings(current: Tolerance, decision: Decision, uses: Sequence[Use]) -> di
             row |= {f"{name}_abs": tolerance.absolute, f"{name}_rel": tolerance.relative}
             row["never_seen"] = ", ".join(unseen)
     return row
+
+
+def _guarantee(uses: Sequence[Use]) -> dict[str, Any]:
+    if not all(use.promises for use in uses):
+        return {}
+    promises = [each for use in uses for each in use.promises]
+    return {
+        "guaranteed": "yes" if all(each.is_guaranteed for each in promises) else "no",
+        "bound_ulp": max(math.inf if each.unbounded else each.bound_ulp for each in promises),
+        "unbounded": "; ".join(dict.fromkeys(each.listed() for each in promises if each.unbounded)),
+    }
 
 
 def _write(drafts: Sequence[tuple[Fixture, str]]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.checking import wording
 from workbench.checking.envelopes import Envelope
+from workbench.checking.promises import Promise
 from workbench.checking.trials import Run, Trial
 from workbench.fixtures import Tolerance
 from workbench.tuning.evidence import Witness
@@ -15,7 +16,7 @@ from workbench.tuning.proposals import propose
 
 RIGHT, LOOSE, FRAGILE, TOO_TIGHT = "right", "loose", "fragile", "too tight"
 KERNEL_FAULT, FIXTURE_FAULT, NO_EVIDENCE = "kernel fault", "fixture fault", "no evidence"
-BROKEN = "broken"
+BROKEN, NOT_PORTABLE = "broken", "not portable"
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Use:
     witnesses: Sequence[Witness]
     planted: Sequence[Run]
     notes: Sequence[str]
+    promises: Sequence[Promise]  # of each kernel; none where the contract does not cover the case
 
 
 class Decision(NamedTuple):
@@ -34,9 +36,16 @@ class Decision(NamedTuple):
     faults: Sequence[str] = ()
 
 
-def decide(current: Tolerance, uses: Sequence[Use], headroom: float, tighten: bool) -> Decision:
+def decide(
+    current: Tolerance, uses: Sequence[Use], headroom: float, tighten: bool, is_portable: bool
+) -> Decision:
+    """A portable tolerance also passes every result that the contract allows."""
+    promises = [each for use in uses for each in use.promises] if is_portable else []
+    if is_portable and (not all(x.promises for x in uses) or any(x.unbounded for x in promises)):
+        return Decision(NOT_PORTABLE)
+    promised = Envelope.around(each.need for each in promises)
     witnesses = [each for use in uses for each in use.witnesses if not each.widened]
-    if not witnesses:
+    if not witnesses and not is_portable:
         return Decision(NO_EVIDENCE)
     is_exact = all(use.trial.is_exact for use in uses)
     # An exact op's tolerance belongs at 0, so any error is a fault even if it passes today.
@@ -63,7 +72,10 @@ def decide(current: Tolerance, uses: Sequence[Use], headroom: float, tighten: bo
     kept += [part for x in widened for part in (x.errors, x.faults) if part.fits(bar)]
     floor = Envelope.around(use.trial.one_ulp for use in sound if not use.trial.is_exact)
     sizes = np.concatenate([[], *(part for use in sound for part in use.trial.sizes)])
-    proposal = propose(current.rule, Envelope.around([errors.times(headroom), floor, *kept]), sizes)
+    proposal = propose(
+        current.rule, Envelope.around([errors.times(headroom), floor, promised, *kept]), sizes
+    )
+    errors = Envelope.around([errors, promised])
 
     if not errors.fits(current):
         if faults or not tighten:  # no part shrinks, so whatever passed on any device still does
@@ -72,6 +84,9 @@ def decide(current: Tolerance, uses: Sequence[Use], headroom: float, tighten: bo
         hidden = [*(x.faults for x in faulty), *(x.reference.faults for x in fixture_faults)]
         if any(each.fits(proposal) for each in hidden):
             return left_alone
+        newly_passed = set(let_through(uses, proposal)[0]) - set(let_through(uses, current)[0])
+        if is_portable and newly_passed & {"zeros", "flushed subnormals"}:
+            return Decision(NOT_PORTABLE, proposal, faults)
         return Decision(TOO_TIGHT, proposal, faults)
     if faults:
         return left_alone

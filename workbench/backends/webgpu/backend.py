@@ -42,12 +42,15 @@ class WebGpu(Interpreter):
         inputs, out = [self._sent_as(each.dtype) for each in arrays], self._sent_as(out_format)
         source = map_shader(root, inputs, compute, out)
         flat = [each.ravel() for each in arrays]
-        result = np.empty(arrays[0].size, out_format.dtype)
-        for start in range(0, len(result), self.adapter.most_elements):
+        parts = []
+        for start in range(0, arrays[0].size, self.adapter.most_elements):
             rows = slice(start, start + self.adapter.most_elements)
             sent = [convert(x[rows], carrier(each)) for x, each in zip(flat, inputs, strict=True)]
             values = self.adapter.dispatch(source, sent, carrier(out).dtype, len(sent[0]))
-            result[rows] = convert(values, out_format)
+            parts.append(convert(values, out_format))
+        result = (
+            parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, out_format.dtype), *parts])
+        )
         return result.reshape(arrays[0].shape)
 
     def _sent_as(self, dtype: Any) -> Format:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.backends.webgpu import counting
 from workbench.exceptions import BadInput, DeviceError
 from workbench.formats import Array
 
@@ -26,6 +27,7 @@ HOW_TO_GET_AN_ADAPTER = (
 )
 
 Slot = tuple[int, int]  # a group, and a binding in it
+_LANDING = (-1,)  # the key of the buffer that results are read back through
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Adapter:
         )
         self._handle = handle
         self._device: Any = None
-        self._buffers: dict[Slot, Any] = {}
+        self._buffers: dict[tuple[int, ...], Any] = {}
         self._pipeline = lru_cache(maxsize=256)(self._compile)
         self._lock = threading.Lock()
 
@@ -96,29 +98,49 @@ class Adapter:
             self._device = self._handle.request_device_sync(required_features=self.features)
             self._buffers.clear()
             self._pipeline.cache_clear()
-        device = self._device
-        pipeline = self._pipeline(job.source, job.entry_point, job.constants)
-
+        encoder = self._device.create_command_encoder()
         entries = {job.result: self._binding(job.result, job.count * job.dtype.itemsize)}
         for slot, array in job.buffers.items():
+            if (ramp := counting.first_and_step(array)) is None:
+                entries[slot] = self._upload(slot, array)
+                continue
             entries[slot] = self._binding(slot, array.nbytes)
-            data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-            padded = np.pad(data, (0, -len(data) % 4)) if len(data) % 4 else data
-            device.queue.write_buffer(self._buffers[slot], 0, padded)
+            own = {(0, 0): entries[slot], (0, 1): self._upload((-1, *slot), ramp)}
+            workgroups = (array.size // (counting.PER_INVOCATION * WORKGROUP_SIZE),)
+            self._encode(encoder, self._pipeline(counting.SHADER, "main", ()), own, workgroups)
+        pipeline = self._pipeline(job.source, job.entry_point, job.constants)
+        self._encode(encoder, pipeline, entries, job.workgroups)
 
-        encoder = device.create_command_encoder()
+        size = entries[job.result]["size"]
+        landing = self._binding(_LANDING, size, "MAP_READ|COPY_DST")["buffer"]
+        encoder.copy_buffer_to_buffer(self._buffers[job.result], 0, landing, 0, size)
+        self._device.queue.submit([encoder.finish()])
+        landing.map_sync("READ", 0, size)
+        try:
+            return np.frombuffer(landing.read_mapped(copy=False), job.dtype, job.count).copy()
+        finally:
+            landing.unmap()
+
+    def _encode(
+        self, encoder: Any, pipeline: Any, bound: Mapping[Slot, Any], workgroups: Sequence[int]
+    ) -> None:
         stage = encoder.begin_compute_pass()
         stage.set_pipeline(pipeline)
-        for group in {group for group, _ in entries}:
-            members = [entry for slot, entry in entries.items() if slot[0] == group]
+        for group in {group for group, _ in bound}:
+            entries = [{"binding": b, "resource": x} for (g, b), x in bound.items() if g == group]
             layout = pipeline.get_bind_group_layout(group)
-            stage.set_bind_group(group, device.create_bind_group(layout=layout, entries=members))
-        stage.dispatch_workgroups(*job.workgroups)
+            stage.set_bind_group(
+                group, self._device.create_bind_group(layout=layout, entries=entries)
+            )
+        stage.dispatch_workgroups(*workgroups)
         stage.end()
-        device.queue.submit([encoder.finish()])
-        size = entries[job.result]["resource"]["size"]
-        data = device.queue.read_buffer(self._buffers[job.result], 0, size)
-        return np.frombuffer(data, job.dtype, job.count)
+
+    def _upload(self, key: tuple[int, ...], array: Array) -> dict[str, Any]:
+        binding = self._binding(key, array.nbytes)
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        padded = np.pad(data, (0, -len(data) % 4)) if len(data) % 4 else data
+        self._device.queue.write_buffer(binding["buffer"], 0, padded)
+        return binding
 
     def _compile(
         self, source: str, entry_point: str, constants: tuple[tuple[str, float], ...]
@@ -127,15 +149,13 @@ class Adapter:
         stage = {"module": module, "entry_point": entry_point, "constants": dict(constants)}
         return self._device.create_compute_pipeline(layout="auto", compute=stage)
 
-    def _binding(self, slot: Slot, size: int) -> dict[str, Any]:
+    def _binding(
+        self, key: tuple[int, ...], size: int, usage: str = "STORAGE|UNIFORM|COPY_SRC|COPY_DST"
+    ) -> dict[str, Any]:
         size += -size % 4
-        if slot not in self._buffers or self._buffers[slot].size < size:
-            usage = "STORAGE|UNIFORM|COPY_SRC|COPY_DST"
-            self._buffers[slot] = self._device.create_buffer(size=size, usage=usage)
-        return {
-            "binding": slot[1],
-            "resource": {"buffer": self._buffers[slot], "offset": 0, "size": size},
-        }
+        if key not in self._buffers or self._buffers[key].size < size:
+            self._buffers[key] = self._device.create_buffer(size=size, usage=usage)
+        return {"buffer": self._buffers[key], "offset": 0, "size": size}
 
 
 @cache
