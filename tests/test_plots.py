@@ -70,6 +70,7 @@ def test_headings_say_what_was_widened_and_keep_text_as_text():
 )
 @pytest.mark.parametrize("metric", ["ulp", "relative"])
 def test_odd_tables_get_finite_axes(measured, metric):
+    assert wb.plot.error_distribution(measured()).data
     figure = wb.plot.error_map(measured(), metric)
     low, high = figure.layout.xaxis.range
     assert -np.inf < low < high < np.inf
@@ -88,3 +89,84 @@ def test_bad_requests_name_their_cause():
         wb.plot.error_map(wb.measure("tan", 1.0), metric="relativ")
     with pytest.raises(wb.BadInput, match="no rows"):
         wb.plot.error_map(wb.measure("tan", []))
+
+
+def planted_sqrt(x):
+    with np.errstate(invalid="ignore"):
+        return np.where(x == 4, 2.25, np.where(x == -9, 0, np.sqrt(x))).astype(x.dtype)
+
+
+@pytest.fixture(scope="module")
+def planted():
+    return wb.sweep("sqrt", dtype="float16", backend=["numpy", planted_sqrt])
+
+
+def test_the_distribution_counts_every_error_with_its_sign():
+    table = wb.score("abs", [1, 1, 1, 1], result=[1, 1, 1 - 2.0**-9, np.nan], dtype="f16")
+    figure = wb.plot.error_distribution(table)
+    (bars,) = figure.data
+    assert bars.y[bars.y > 0].tolist() == [1, 2]
+    assert bars.x[bars.y > 0] == pytest.approx([-2, 0], abs=0.05)
+    assert "1 more" in figure.layout.xaxis.title.text
+
+
+def test_the_binade_map_puts_each_fault_at_its_exponent_and_sign(planted):
+    figure = wb.plot.binade_map(planted)
+    cells, marks = figure.data
+    line, column = np.unravel_index(np.nanargmax(cells.z), cells.z.shape)
+    assert (figure.layout.yaxis.ticktext[line], cells.x[column] + 0.5) == ("planted_sqrt, x ≥ 0", 2)
+    assert (marks.name, marks.x.tolist()) == ("missed_nan", [3])
+
+
+def test_the_overview_has_a_cell_for_each_op_and_backend(planted):
+    (cells,) = wb.plot.overview([planted, wb.sweep("abs", dtype="f16", samples=99)]).data
+    assert cells.text.tolist() == [["0.5", "128 †"], ["≥ 0", ""]]
+
+
+def test_the_difference_shows_which_is_worse(planted):
+    for names, sign in [((), 1), (("planted_sqrt", "numpy"), -1)]:
+        figure = wb.plot.difference(planted, *names)
+        (worse,) = traces(figure, "planted_sqrt is worse")
+        assert (np.sign(worse.y).tolist(), "128 ULP" in worse.text[0]) == ([sign], True)
+        assert len(traces(figure, "only planted_sqrt is wrong about NaN or ∞")[0].x) == 1
+    with pytest.raises(wb.BadInput, match="needs two"):
+        wb.plot.difference(wb.measure("tan", 1.0))
+
+
+def test_the_condition_number_of_exp_is_its_input():
+    figure = wb.plot.error_map(wb.measure("exp", [2, 3, 50], dtype="f32"), condition=True)
+    assert traces(figure, "condition number")[0].y == pytest.approx([2, 3, 50])
+
+
+@pytest.mark.parametrize("op", ["sqrt", "add"])
+def test_a_figure_stays_under_a_megabyte_however_much_is_wrong(op):
+    def noise(*inputs):
+        values = np.array([0, -0.0, np.nan, np.inf, 1.2345], np.float16)
+        return np.random.default_rng(0).choice(values, len(inputs[0]))
+
+    run = wb.sweep(op, dtype="float16", backend=[noise, noise, "numpy+ftz"], samples=2**16)
+    assert len(wb.plot.error_map(run).to_json()) < 1e6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("op", "dtype", "bad"), [("sqrt", "float32", [1234.5677]), ("add", "float16", [12.34, 5.67])]
+)
+def test_the_figure_of_2_to_the_32_inputs_is_small_and_shows_one_bad_input(op, dtype, bad):
+    bad = np.array(bad, dtype)
+
+    def spoilt(*inputs):
+        with np.errstate(all="ignore"):
+            result = getattr(np, op)(*inputs)
+        result[np.all([x == each for x, each in zip(inputs, bad, strict=True)], axis=0)] *= 2
+        return result
+
+    run = wb.sweep(op, dtype=dtype, backend=spoilt, samples="all")
+    figure = wb.plot.error_map(run)
+    assert run.summary["count"][0] == 2**32
+    assert len(figure.to_json()) < 1e6
+    drawn = figure.data[0]
+    if op == "sqrt":
+        assert float(bad[0]).hex()[:10] in drawn.customdata[drawn.y.argmax()][0]
+    else:
+        assert drawn.customdata.reshape(-1, 5)[np.nanargmax(drawn.z), :2].tolist() == bad.tolist()

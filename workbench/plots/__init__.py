@@ -1,7 +1,21 @@
 """Plotly figures of tables and sweeps."""
 
+from workbench.plots.binades import binade_map
+from workbench.plots.differences import difference
+from workbench.plots.distributions import error_distribution
+from workbench.plots.lengths import error_against_length
 from workbench.plots.maps import error_map
+from workbench.plots.overviews import overview
 from workbench.plots.steps import trace_steps
 from workbench.plots.tolerances import tolerance_chart
 
-__all__ = ["error_map", "tolerance_chart", "trace_steps"]
+__all__ = [
+    "binade_map",
+    "difference",
+    "error_against_length",
+    "error_distribution",
+    "error_map",
+    "overview",
+    "tolerance_chart",
+    "trace_steps",
+]

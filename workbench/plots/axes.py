@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +13,16 @@ from workbench.formats import Array
 _LINEAR_UP_TO = 16
 _WIDEST_LINEAR = 1e300  # or its margins would overflow
 _MARGIN = 0.015
+# Plotly cannot label, and at last cannot draw, a range this small beside its ends or beside 1.
+_NARROW, _TINY = 1e-3, 1e-200
 
 
 @dataclass(frozen=True)
 class FloatAxis:
-    """Position is `log2(1 + |x| / unit)` with the sign of x or, without a unit, x itself."""
+    """Position is `log2(1 + |x| / unit)` with the sign of x or, without a unit, x itself.
+
+    A narrow axis runs from 0 to 1, so that even adjacent float64 values stay apart.
+    """
 
     low: float
     high: float
@@ -37,8 +43,15 @@ class FloatAxis:
         unit = None if is_integer or is_even else max(float(sizes.min()), finest)
         return cls(low, high, unit, beyond)
 
+    @property
+    def is_narrow(self) -> bool:
+        limit = max(_NARROW * abs(self.high), _TINY)
+        return self.unit is None and 0 < self.high - self.low < limit
+
     def _scaled(self, values: Any) -> Array:
         values = np.asarray(values, np.float64)
+        if self.is_narrow:
+            return (values - self.low) / (self.high - self.low)
         if self.unit is None:
             return values
         with np.errstate(divide="ignore", invalid="ignore"):  # in logs, as the ratio may overflow
@@ -47,8 +60,10 @@ class FloatAxis:
     def value_at(self, position: float) -> float:
         """The finite value nearest to a position."""
         start, end = self.ends
-        if self.unit is None or not start < position < end:
-            return self.low if position <= start else self.high if position >= end else position
+        if not start < position < end:
+            return self.low if position <= start else self.high
+        if self.unit is None:
+            return self.low + position * (self.high - self.low) if self.is_narrow else position
         size = 2 ** (abs(position) + math.log2(self.unit)) - self.unit
         return math.copysign(max(size, 0.0), position)
 
@@ -71,6 +86,8 @@ class FloatAxis:
         places = self.positions(np.array([self.low, self.high, *map(float, self.beyond)]))
         margin = self.length * (_MARGIN + 0.02 * bool(self.beyond))
         layout: dict[str, Any] = {"range": [places.min() - margin, places.max() + margin]}
+        if self.is_narrow and not self.beyond:
+            return layout | self._narrow_ticks(most_ticks)
         if self.unit is None and not self.beyond:
             return layout | {"nticks": most_ticks}
         values = self._log_ticks(most_ticks) if self.unit else [self.low, self.high]
@@ -80,6 +97,21 @@ class FloatAxis:
         labels = [each.replace("e0", "e").replace("e-0", "e-") for each in labels]
         ticks = {"tickvals": self.positions(np.array(values)).tolist(), "ticktext": labels}
         return layout | ticks | {"tickangle": 0}
+
+    def _narrow_ticks(self, most: int) -> dict[str, Any]:
+        low, width = Decimal(self.low), Decimal(self.high) - Decimal(self.low)
+        is_long = width < abs(low) / 10**9 or not -4 <= low.adjusted() < 7
+        least = width / max(most * (4 if is_long else 6) // 10, 2)
+        steps = (Decimal(digit).scaleb(least.adjusted()).normalize() for digit in (1, 2, 5, 10))
+        step = next(each for each in steps if each >= least)
+        numbers = range(math.ceil(low / step), math.floor((low + width) / step) + 1)
+        ticks = [number * step for number in numbers] or [low.normalize()]
+        form = "f" if -4 <= low.adjusted() < 7 else "e"
+        return {
+            "tickvals": [float((each - low) / width) for each in ticks],
+            "ticktext": [format(each, form).replace("e+", "e") if each else "0" for each in ticks],
+            "tickangle": 0,
+        }
 
     def _log_ticks(self, most: int) -> list[float]:
         """Zero, one and then the roundest numbers that keep clear of those already placed."""

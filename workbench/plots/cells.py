@@ -1,5 +1,6 @@
 """Thinning a table to the rows that a figure must not lose: each cell's worst, and its statuses."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from workbench.exceptions import BadInput, unknown_name
 from workbench.formats import Array
+from workbench.ops import INPUT_NAMES, Call, find_op, make_call
 from workbench.plots.axes import FloatAxis
 from workbench.plots.style import MARKS, decimal_and_hex
 from workbench.sweep_record import Sweep
@@ -21,7 +23,7 @@ class Metric(NamedTuple):
     title: str
 
 
-_METRICS = {
+METRICS = {
     "ulp": Metric("ulp_error", "error in ULP"),
     "relative": Metric("rel_error", "relative error"),
     "absolute": Metric("abs_error", "absolute error"),
@@ -29,9 +31,9 @@ _METRICS = {
 
 
 def find_metric(name: str) -> Metric:
-    if name not in _METRICS:
-        raise unknown_name("metric", name, list(_METRICS))
-    return _METRICS[name]
+    if name not in METRICS:
+        raise unknown_name("metric", name, list(METRICS))
+    return METRICS[name]
 
 
 def rows_of(measured: Sweep | pd.DataFrame) -> pd.DataFrame:
@@ -47,21 +49,84 @@ def rows_of(measured: Sweep | pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def inputs_of(table: pd.DataFrame) -> list[str]:
+    return [name for name in INPUT_NAMES if name in table]
+
+
+def call_of(table: pd.DataFrame) -> Call:
+    op, attrs, dtype, out_dtype = (table[name].iloc[0] for name in _CALL)
+    return make_call(
+        find_op(op, len(inputs_of(table)) or None), dtype, out_dtype, json.loads(attrs)
+    )
+
+
+def coverage(measured: Sweep | pd.DataFrame, part: str = "bin") -> str:
+    """What a figure stands for, as its subtitle."""
+    if not isinstance(measured, Sweep):
+        return f"{len(by_runner(measured)[0]):,} elements"
+    count = measured.summary["count"].iloc[0]
+    inputs = f"all {count:,}" if measured.summary.exhaustive.iloc[0] else f"a sample of {count:,}"
+    if measured.bins["count"].max() == 1:
+        return f"{inputs.capitalize()} inputs, each drawn" if part == "bin" else f"{inputs} inputs"
+    return f"The worst in each {part} of {inputs} inputs"
+
+
 def by_runner(table: pd.DataFrame) -> list[pd.DataFrame]:
     names = [name for name in (*RUNNER, "accumulate", "order") if name in table]
     return [rows for _, rows in table.groupby(names, observed=True, sort=False, dropna=False)]
 
 
 class Grid(NamedTuple):
-    """One input's axis, cut into cells at `edges`, which are positions."""
+    """One input's axis, cut into cells at `cuts`, which are positions."""
 
     name: str
     axis: FloatAxis
-    edges: Array
+    cuts: Array
 
-    def cells_of(self, rows: pd.DataFrame) -> Array:
-        places = self.axis.positions(rows[self.name].to_numpy())
-        return np.searchsorted(self.edges[1:-1], places, side="right")
+    @property
+    def edges(self) -> Array:
+        """Each infinity and NaN has a cell of its own, with an empty one before it."""
+        (start, end), reach = self.axis.ends, 0.012 * self.axis.length
+        beyond = self.axis.positions(np.array(self.axis.beyond, np.float64))
+        ends = [start - reach, end + reach]
+        return np.unique(np.concatenate([self.cuts, ends, beyond - reach, beyond + reach]))
+
+    @property
+    def centres(self) -> Array:
+        return self.edges[:-1] / 2 + self.edges[1:] / 2
+
+    def positions(self, rows: pd.DataFrame) -> Array:
+        return self.axis.positions(rows[self.name].to_numpy())
+
+    def coarser(self) -> "Grid":
+        return self._replace(cuts=self.cuts[1::2])
+
+
+def shape_of(grids: Sequence[Grid]) -> list[int]:
+    return [len(grid.edges) - 1 for grid in grids]
+
+
+def cells_at(grids: Sequence[Grid], positions: Sequence[Any]) -> Array:
+    """The cells that hold these positions, one list for each grid, numbered in C order."""
+    pairs = zip(grids, positions, strict=True)
+    own = [np.searchsorted(grid.edges[1:-1], places, side="right") for grid, places in pairs]
+    return np.asarray(np.ravel_multi_index(own, shape_of(grids)))
+
+
+def on_grid(grids: Sequence[Grid], cells: Any, values: Array) -> Array:
+    """A heat map's rows, with NaN in the other cells."""
+    spread = np.full((*shape_of(grids)[::-1], *values.shape[1:]), np.nan, values.dtype)
+    spread[np.unravel_index(cells, shape_of(grids))[::-1]] = values
+    return spread
+
+
+def at_centres(grids: Sequence[Grid], cells: Any) -> dict[str, Array]:
+    """A trace's x and y, for marks in the middle of these cells."""
+    own = np.unravel_index(cells, shape_of(grids))
+    return {
+        name: grid.centres[places].astype(np.float32 if grid.axis.unit else np.float64)
+        for name, grid, places in zip("xy", grids, own, strict=False)
+    }
 
 
 def make_grids(measured: Sweep | pd.DataFrame, table: pd.DataFrame) -> list[Grid]:
@@ -79,11 +144,15 @@ def make_grids(measured: Sweep | pd.DataFrame, table: pd.DataFrame) -> list[Grid
             )
         else:
             axis = FloatAxis.fitting(values)
-            distinct = np.unique(axis.positions(values[np.isfinite(values)]))
-            halves = distinct[:-1] / 2 + distinct[1:] / 2
-            inner = halves if len(distinct) <= most else np.linspace(*axis.ends, most + 1)[1:-1]
-        grids.append(Grid(name, axis, _all_edges(axis, inner)))
+            halves = _halfway(axis.positions(values[np.isfinite(values)]))
+            inner = halves if len(halves) < most else np.linspace(*axis.ends, most + 1)[1:-1]
+        grids.append(Grid(name, axis, inner))
     return grids
+
+
+def _halfway(places: Array) -> Array:
+    distinct = np.unique(places)
+    return distinct[:-1] / 2 + distinct[1:] / 2
 
 
 def _of_bins(
@@ -95,14 +164,8 @@ def _of_bins(
     ends = np.concatenate([low[np.isfinite(low)], high[np.isfinite(high)]])
     axis = FloatAxis.fitting(np.append(values, ends), float(finest.max(initial=0)))
     places = np.unique(axis.positions(low[np.isfinite(low)]))
-    return axis, places[places > axis.ends[0]]
-
-
-def _all_edges(axis: FloatAxis, inner: Array) -> Array:
-    """Each infinity and NaN has a cell of its own, with an empty one before it."""
-    (start, end), reach = axis.ends, 0.012 * axis.length
-    beyond = axis.positions(np.array(axis.beyond, np.float64))
-    return np.unique([start - reach, *inner, end + reach, *(beyond - reach), *(beyond + reach)])
+    are_single = (low == high)[is_finite].all()
+    return axis, _halfway(places) if are_single else places[places > axis.ends[0]]
 
 
 def thinned(rows: pd.DataFrame, grids: Sequence[Grid], metric: Metric) -> pd.DataFrame:
@@ -111,20 +174,25 @@ def thinned(rows: pd.DataFrame, grids: Sequence[Grid], metric: Metric) -> pd.Dat
     for grid in grids:
         values = rows[grid.name].to_numpy()
         has_place &= np.isfinite(values) | (rows.status != "correct").to_numpy()
-    cells = np.ravel_multi_index(
-        [grid.cells_of(rows) for grid in grids], [len(grid.edges) - 1 for grid in grids]
-    )
+    cells = cells_at(grids, [grid.positions(rows) for grid in grids])
     marks = pd.Categorical(rows.status).set_categories(list(MARKS)).codes
     sizes = np.abs(rows[metric.column].to_numpy())
-    keys = (cells * (len(MARKS) + 1) + marks) * 2 + np.isinf(sizes)
+    is_outside = (rows.verdict == "outside").to_numpy() if "verdict" in rows else False
+    keys = ((cells * (len(MARKS) + 1) + marks) * 2 + np.isinf(sizes)) * 2 + is_outside
     worst = pd.Series(sizes)[has_place].groupby(keys[has_place]).idxmax().to_numpy(np.int64)
     names = np.array([*MARKS, ""])[marks[worst]]
     return rows.iloc[worst].assign(cell=cells[worst], size=sizes[worst], mark=names)
 
 
+def worst_by_cell(rows: pd.DataFrame) -> pd.DataFrame:
+    """Of thinned rows, each cell's largest error that is not a wrong special value."""
+    measurable = rows[np.isfinite(rows["size"]) | (rows.mark == "")]
+    return measurable.sort_values(["cell", "size"]).drop_duplicates("cell", keep="last")
+
+
 def hover(rows: pd.DataFrame, metric: Metric) -> dict[str, Any]:
     """A trace's `customdata` and `hovertemplate`, which show each value in decimal and hex."""
-    inputs = [name for name in ("x", "y", "z") if name in rows] or ["element"]
+    inputs = inputs_of(rows) or ["element"]
     columns = {
         name: list(map(decimal_and_hex, rows[name].tolist()))
         for name in (*inputs, "reference", "result")
@@ -135,4 +203,22 @@ def hover(rows: pd.DataFrame, metric: Metric) -> dict[str, Any]:
     return {
         "customdata": np.array(list(columns.values()), object).T,
         "hovertemplate": "<br>".join(lines) + "<extra></extra>",
+    }
+
+
+def brief_hover(rows: pd.DataFrame, metric: Metric, heading: str = "") -> dict[str, Any]:
+    """As `hover`, but in numbers, which take a quarter of the room. Heat maps have many cells."""
+    names = [*inputs_of(rows), "reference", "result"]
+    values = rows[[*names, metric.column]].to_numpy(np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrow = values.astype(np.float32)
+        fits = np.array_equal(narrow[:, :-1], values[:, :-1], equal_nan=True)
+        fits &= np.allclose(
+            narrow[:, -1], values[:, -1], atol=1e-38 * (metric.column == "ulp_error")
+        )
+    digits = dict.fromkeys(names, 9 if fits else 17) | {metric.column: 6}
+    lines = [f"{name:9} %{{customdata[{n}]:.{digits[name]}~g}}" for n, name in enumerate(digits)]
+    return {
+        "customdata": narrow if fits else values,
+        "hovertemplate": "<br>".join(filter(None, [heading, *lines])) + "<extra></extra>",
     }

@@ -1,140 +1,167 @@
 """`error_map`: the error against one input, or as a heat map over two."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.formats import Array, FloatFormat, find_format
-from workbench.plots import style
-from workbench.plots.cells import (
-    Grid,
-    Metric,
-    by_runner,
-    find_metric,
-    hover,
-    make_grids,
-    rows_of,
-    thinned,
-)
+from workbench.formats import FloatFormat, find_format
+from workbench.plots import cells, overlays, scales, style
+from workbench.plots.cells import Grid, Metric
 from workbench.plots.panels import Panel, Sheet
+from workbench.plots.scales import Limits
 from workbench.sweep_record import Sweep
 
 _MARK_ROW_HEIGHT = 15
+# Cells are merged until the points fit in about this many bytes.
+_MOST_BYTES = 800_000
 
 
-def error_map(measured: Sweep | pd.DataFrame, metric: str = "ulp") -> go.Figure:
+@dataclass(frozen=True)
+class Drawing:
+    """An error map as plain data, with the way back from a place on it to an input."""
+
+    spec: dict[str, Any]
+    grids: Sequence[Grid]
+    panels: Sequence[pd.DataFrame]  # the rows drawn
+
+    def rows_at(self, panel: int, positions: Sequence[float], name: str | None) -> pd.DataFrame:
+        """The rows that the trace of this name has in the cell at a place, the worst first."""
+        rows = self.panels[panel]
+        rows = rows[rows.cell == cells.cells_at(self.grids, positions[: len(self.grids)])]
+        if name is None:  # a heat map's colour
+            return cells.worst_by_cell(rows)
+        is_named = (
+            rows.verdict == name if name == "outside" else rows.mark.replace("", "error") == name
+        )
+        return rows[is_named].sort_values("size", ascending=False)
+
+
+def error_map(
+    measured: Sweep | pd.DataFrame, metric: str = "ulp", *, condition: bool = False
+) -> go.Figure:
     """Draw a sweep or an error table, with a panel for each backend and kernel.
 
-    `metric` is "ulp", "relative" or "absolute". Each bin is drawn as its worst point.
+    `metric` is "ulp", "relative" or "absolute". Each bin is drawn as its worst point. What was
+    measured with `contract=` gets the contract's envelope. `condition` adds the op's condition
+    number, which tells a pole's own sensitivity from the kernel's error.
     """
-    table, shown = rows_of(measured), find_metric(metric)
-    grids = make_grids(measured, table)
-    runners = by_runner(table)
-    panels = [thinned(rows, grids, shown) for rows in runners]
-    sizes = np.concatenate([each["size"] for each in panels])
-    limits = _limits(sizes[np.isfinite(sizes)], shown)
-    marks = [name for name in style.MARKS if any((each.mark == name).any() for each in panels)]
+    return go.Figure(draw_map(measured, metric, condition=condition).spec)
 
-    strip = _MARK_ROW_HEIGHT * len(marks) if len(grids) == 1 else 0
+
+def draw_map(measured: Sweep | pd.DataFrame, metric: str, *, condition: bool = False) -> Drawing:
+    table, shown = cells.rows_of(measured), cells.find_metric(metric)
+    runners = cells.by_runner(table)
+    grids, panels = _within_budget(runners, cells.make_grids(measured, table), shown, condition)
+    if "verdict" in table:
+        panels = [rows.assign(allowed=overlays.allowed_error(rows, shown)) for rows in panels]
+    if condition:
+        panels = overlays.with_condition(panels, shown)
+    is_flat = len(grids) == 1
+    limits = overlays.limits_with_room(panels, shown, has_lines=is_flat)
+    marks = [
+        name for name in (*style.MARKS, "outside") if any(len(_marked(x, name)) for x in panels)
+    ]
+
     title = f"{style.call_name(table.iloc[0])}: {shown.title}"
-    sheet = Sheet(title, _coverage(measured, runners[0]), runners, strip, is_map=len(grids) == 2)
-    for panel, rows in zip(sheet.panels, panels, strict=True):
+    strip = _MARK_ROW_HEIGHT * len(marks) * is_flat
+    sheet = Sheet(title, cells.coverage(measured), runners, strip, is_map=not is_flat)
+    for panel, rows, whole in zip(sheet.panels, panels, runners, strict=True):
         panel.x |= grids[0].axis.layout(sheet.most_ticks) | {"title": grids[0].name}
-        if len(grids) == 1:
+        if not is_flat:
+            _draw_cells(panel, rows, grids, shown, limits)
+        if "verdict" in table:
+            overlays.draw_contract(panel, rows, grids, limits)
+            overlays.draw_unbounded(panel, measured, whole, grids)
+        if condition:
+            overlays.draw_condition(panel, rows, grids, shown, limits)
+        if is_flat:
             _draw_points(panel, rows, grids[0], shown, limits)
-            _draw_marks(panel, rows, grids[0], shown, marks)
+            _draw_strip(panel, rows, grids[0], shown, marks)
             _shade_subnormals(panel, grids[0], table.dtype.iloc[0])
         else:
-            _draw_cells(panel, rows, grids, shown, limits)
-    return sheet.figure(coloraxis=_colour_axis(shown, limits))
+            _mark_cells(panel, rows, grids, shown, marks)
+    return Drawing(sheet.spec(coloraxis=scales.colour_axis(shown, limits)), grids, panels)
 
 
-def _coverage(measured: Sweep | pd.DataFrame, rows: pd.DataFrame) -> str:
-    if not isinstance(measured, Sweep):
-        return f"{len(rows):,} elements"
-    count = measured.summary["count"].iloc[0]
-    inputs = f"all {count:,}" if measured.summary.exhaustive.iloc[0] else f"a sample of {count:,}"
-    return f"The worst in each bin of {inputs} inputs"
+def _within_budget(
+    runners: Sequence[pd.DataFrame], grids: list[Grid], metric: Metric, condition: bool
+) -> tuple[list[Grid], list[pd.DataFrame]]:
+    call = cells.call_of(runners[0]) if len(grids) == 2 else None
+    is_wide = call and any(
+        x.bits > 32 or x.name.endswith("int32") for x in (*call.formats, call.out_format)
+    )
+    row_bytes = (80 if is_wide or metric.column != "ulp_error" else 42) if call else 190
+    row_bytes += (12 if call else 45) * (condition + ("verdict" in runners[0]))
+    while True:
+        panels = [cells.thinned(rows, grids, metric) for rows in runners]
+        # A marked row can be drawn twice, and one outside its contract four times.
+        count = sum(len(x) + 2 * len(_marked(x, "outside")) + _drawn_twice(x) for x in panels)
+        if count * row_bytes <= _MOST_BYTES or not any(len(grid.cuts) for grid in grids):
+            return grids, panels
+        grids, runners = [grid.coarser() for grid in grids], panels
 
 
-def _limits(sizes: Array, metric: Metric) -> tuple[float, float]:
-    """The least and the largest size to tell apart. A least size of 0 asks for a linear scale."""
-    largest = float(sizes.max(initial=0))
-    if metric.column == "ulp_error":
-        return (0.0, max(largest, 0.55)) if largest <= 16 else (0.01, largest)
-    if largest == 0:
-        return 0.0, 1.0
-    least = float(sizes[sizes > 0].min())
-    if metric.column == "rel_error":  # far under the usual error, a kernel is simply exact
-        least = max(least, float(np.quantile(sizes[sizes > 0], 0.75)) * 1e-9)
-    if least > largest / 100:
-        return 0.0, largest
-    return 10.0 ** math.floor(math.log10(max(least, 1e-300))), max(largest, 1e-298)
+def _drawn_twice(rows: pd.DataFrame) -> int:
+    return int((np.isfinite(rows["size"]) & (rows.mark != "")).sum())
 
 
-def _powers(limits: tuple[float, float]) -> tuple[list[int], list[str]]:
-    """Ticks for a logarithmic scale. Whatever is smaller than the first is drawn there."""
-    low, high = round(math.log10(limits[0])), math.floor(math.log10(limits[1]))
-    stride = max(math.ceil((high - low) / 7), 1)
-    powers = [low, *(x for x in range(low + 1 + stride // 3, high + 1) if x % stride == 0)]
-    labels = [f"{10.0**each:g}" if abs(each) < 4 else f"1e{each}" for each in powers]
-    return powers, [f"≤ {labels[0]}", *labels[1:]]
+def _marked(rows: pd.DataFrame, mark: str) -> pd.DataFrame:
+    column = "verdict" if mark == "outside" and "verdict" in rows else "mark"
+    return rows[(rows[column] == mark).to_numpy()]
 
 
 def _draw_points(
-    panel: Panel, rows: pd.DataFrame, grid: Grid, metric: Metric, limits: tuple[float, float]
+    panel: Panel, rows: pd.DataFrame, grid: Grid, metric: Metric, limits: Limits
 ) -> None:
-    least, largest = limits
-    if least:
-        low, high = math.log10(least), math.log10(largest)
-        margin = 0.04 * (high - low)
-        panel.y |= {"type": "log", "range": [low - margin, high + margin]}
-        powers, labels = _powers(limits)
-        panel.y |= {"tickvals": [10.0**each for each in powers], "ticktext": labels}
-    else:
-        panel.y |= {"range": [-0.03 * largest, 1.05 * largest]}
-    panel.y |= {"title": metric.title}
+    panel.y |= scales.size_axis(metric, limits)
     if metric.column == "ulp_error":  # what correct rounding may cost
         line = {"color": style.GREY, "width": 1, "dash": "dot"}
         panel.add_shape(type="line", y0=0.5, y1=0.5, line=line)
 
-    for mark, own in rows[np.isfinite(rows["size"]) | (rows.mark == "")].groupby("mark"):
-        marker = style.MARKS.get(str(mark), {"color": style.BLUE})
+    size = 4 if len(rows) > 200 else 6
+    rows = rows[np.isfinite(rows["size"]) | (rows.mark == "")]
+    looks: dict[str, Any] = {
+        "": {"color": style.BLUE},
+        **style.MARKS,
+        "outside": style.OUTSIDE | {"size": size + 4},
+    }
+    for mark in [*rows.mark.unique(), "outside"]:
+        if (own := _marked(rows, mark)).empty:
+            continue
         is_infinite = np.isinf(own["size"].to_numpy())
-        symbol = np.where(is_infinite, "arrow-up", "circle") if is_infinite.any() else None
+        symbol = np.where(is_infinite, "arrow-up", "circle") if is_infinite.any() else "circle"
         panel.add(
             type="scatter",
             mode="markers",
             name=mark or "error",
-            x=grid.axis.positions(own[grid.name].to_numpy()),
-            y=own["size"].clip(least, largest).to_numpy(),
-            **hover(own, metric),
-            marker={"size": 4 if len(rows) > 200 else 6, "symbol": symbol, **marker},
+            x=grid.positions(own),
+            y=own["size"].to_numpy().clip(*limits),
+            **cells.hover(own, metric),
+            marker={"size": size, "symbol": symbol, **looks[mark]},
             showlegend=False,
         )
 
 
-def _draw_marks(
+def _draw_strip(
     panel: Panel, rows: pd.DataFrame, grid: Grid, metric: Metric, marks: Sequence[str]
 ) -> None:
     """A strip above the errors, with a line for each status that any panel has."""
     names = {"tickvals": list(range(len(marks))), "ticktext": marks}
     panel.strip |= {"range": [len(marks) - 0.5, -0.5], **names}
     for line, mark in enumerate(marks):
-        own = rows[rows.mark == mark]
-        panel.add(
-            on_strip=True,
+        own = _marked(rows, mark)
+        panel.add_to_strip(
             type="scatter",
             mode="markers",
             name=mark,
-            x=grid.axis.positions(own[grid.name].to_numpy()),
+            x=grid.positions(own),
             y=np.full(len(own), line),
-            **hover(own, metric),
-            marker={"size": 7, **style.MARKS[mark]},
+            **cells.hover(own, metric),
+            marker={"size": 7, **style.MARKS.get(mark, style.OUTSIDE)},
             showlegend=False,
         )
 
@@ -144,7 +171,8 @@ def _shade_subnormals(panel: Panel, grid: Grid, dtype: str) -> None:
     if grid.name == "x" and isinstance(source, FloatFormat) and grid.axis.unit:
         edge = source.smallest_normal
         if grid.axis.unit < edge and grid.axis.low < edge and -edge < grid.axis.high:
-            left, right = grid.axis.positions(np.clip([-edge, edge], grid.axis.low, grid.axis.high))
+            ends = np.clip([-edge, edge], grid.axis.low, grid.axis.high)
+            left, right = grid.axis.positions(ends)
             is_wide = right - left > 0.15 * grid.axis.length
             label: dict[str, Any] = {
                 "text": "subnormal" * int(is_wide),
@@ -155,52 +183,36 @@ def _shade_subnormals(panel: Panel, grid: Grid, dtype: str) -> None:
 
 
 def _draw_cells(
-    panel: Panel,
-    rows: pd.DataFrame,
-    grids: Sequence[Grid],
-    metric: Metric,
-    limits: tuple[float, float],
+    panel: Panel, rows: pd.DataFrame, grids: Sequence[Grid], metric: Metric, limits: Limits
 ) -> None:
     across, up = grids
-    shape = (len(across.edges) - 1, len(up.edges) - 1)
     panel.x |= {"showgrid": False}
     panel.y |= up.axis.layout(9) | {"title": up.name, "showgrid": False}
-
-    coloured = rows[np.isfinite(rows["size"]) | (rows.mark == "")]
-    worst = coloured.sort_values("size").drop_duplicates("cell", keep="last")
-    details, clipped = hover(worst, metric), worst["size"].clip(*limits)
-    sizes = np.full(shape[::-1], np.nan, np.float32)
-    texts = np.full((*sizes.shape, details["customdata"].shape[1]), "", object)
-    places = np.unravel_index(worst.cell, shape)[::-1]
-    sizes[places] = np.log10(clipped) if limits[0] else clipped
-    texts[places] = details["customdata"]
+    worst = cells.worst_by_cell(rows)
+    details = cells.brief_hover(worst, metric)
     panel.add(
         type="heatmap",
         x=across.edges,
         y=up.edges,
-        z=sizes,
-        customdata=texts,
+        z=cells.on_grid(grids, worst.cell, scales.shades(worst["size"], limits)),
+        customdata=cells.on_grid(grids, worst.cell, details["customdata"]),
         hovertemplate=details["hovertemplate"],
         coloraxis="coloraxis",
         hoverongaps=False,
     )
-    centres = [each.edges[:-1] / 2 + each.edges[1:] / 2 for each in grids]
-    for mark, own in rows[rows.mark != ""].groupby("mark"):
-        columns, lines = np.unravel_index(own.cell, shape)
-        panel.add(
-            type="scatter",
-            mode="markers",
-            name=mark,
-            x=centres[0][columns],
-            y=centres[1][lines],
-            **hover(own, metric),
-            marker={"size": 4 if max(shape) > 32 else 8, **style.MARKS[str(mark)]},
-        )
 
 
-def _colour_axis(metric: Metric, limits: tuple[float, float]) -> dict[str, Any]:
-    bar: dict[str, Any] = {"title": {"text": metric.title, "side": "right"}, "thickness": 12}
-    low, high = map(math.log10, limits) if limits[0] else limits
-    if limits[0]:
-        bar["tickvals"], bar["ticktext"] = _powers(limits)
-    return {"colorscale": style.ERROR_SCALE, "cmin": low, "cmax": high, "colorbar": bar}
+def _mark_cells(
+    panel: Panel, rows: pd.DataFrame, grids: Sequence[Grid], metric: Metric, marks: Sequence[str]
+) -> None:
+    size = 4 if max(cells.shape_of(grids)) > 32 else 8
+    for mark in marks:
+        if len(own := _marked(rows, mark)):
+            panel.add(
+                type="scatter",
+                mode="markers",
+                name=mark,
+                **cells.at_centres(grids, own.cell),
+                **cells.brief_hover(own, metric, mark),
+                marker={"size": size, **style.MARKS.get(mark, style.OUTSIDE)},
+            )

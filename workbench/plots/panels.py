@@ -32,9 +32,12 @@ class Panel:
         n = self.number
         return (str(n + 1), str(2 * n + 1), str(2 * n + 2)) if n else ("", "", "2")
 
-    def add(self, *, on_strip: bool = False, **trace: Any) -> None:
-        x, y, strip = self.ids
-        self.traces.append({**trace, "xaxis": f"x{x}", "yaxis": f"y{strip if on_strip else y}"})
+    def add(self, **trace: Any) -> None:
+        x, y, _ = self.ids
+        self.traces.append({"xaxis": f"x{x}", "yaxis": f"y{y}", **trace})
+
+    def add_to_strip(self, **trace: Any) -> None:
+        self.add(**trace, yaxis=f"y{self.ids[2]}")
 
     def add_shape(self, **shape: Any) -> None:
         """A shape spans the panel in any direction in which it has no ends."""
@@ -65,6 +68,10 @@ class Sheet:
         self.strip, self.body = strip, 340 if is_map else 260
 
     def figure(self, **more: Any) -> go.Figure:
+        return go.Figure(self.spec(**more))
+
+    def spec(self, **more: Any) -> dict[str, Any]:
+        """The figure as plain data, which plotly.js can draw as it is."""
         strip = self.strip + _STRIP_GAP * bool(self.strip)
         heading = _HEADING + _LINE * self.has_notes_line
         line = heading + strip + self.body + _FOOT
@@ -97,10 +104,13 @@ class Sheet:
         bottom = _FOOT + _LEGEND * has_legend
         layout |= {"title": self.title, "template": style.TEMPLATE, "showlegend": has_legend}
         layout |= {"height": _TITLE + height + bottom, "margin": {"t": _TITLE, "b": bottom}}
-        return go.Figure(traces, layout | {"legend": {"itemsizing": "constant"}} | more)
+        for part in layout.values():
+            if isinstance(part, dict) and isinstance(part.get("title"), str):
+                part["title"] = {"text": part["title"]}
+        return {"data": traces, "layout": layout | {"legend": {"itemsizing": "constant"}} | more}
 
     def _heading(self, labels: style.Labels, left: float, top: float) -> dict[str, Any]:
-        device = style.text(labels["device"], 130 // self.columns)
+        device = style.text(labels["device"], 120 // self.columns)
         small = f'<span style="font-size:10px;color:{style.GREY}">{device}</span>'
         name, notes = style.runner_and_notes(labels)
         return {

@@ -3,9 +3,8 @@
 import html
 import math
 import textwrap
+from decimal import ROUND_DOWN, ROUND_HALF_EVEN, Context
 from typing import Any
-
-import plotly.graph_objects as go
 
 Labels = Any  # a row of a table, or a dict like one
 
@@ -26,6 +25,7 @@ MARKS = {
     "spurious_inf": {"symbol": "triangle-up", "color": PURPLE},
     "missed_inf": {"symbol": "diamond", "color": SKY},
 }
+OUTSIDE = {"symbol": "square-open", "color": VERMILION, "line": {"width": 1.5}}
 
 _AXIS = {
     "gridcolor": GRID,
@@ -36,8 +36,8 @@ _AXIS = {
     "title": {"standoff": 8},
 }
 # A figure brings its own white ground, so it reads the same on a light page and a dark one.
-TEMPLATE = go.layout.Template(
-    layout={
+TEMPLATE: dict[str, Any] = {
+    "layout": {
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
@@ -49,7 +49,7 @@ TEMPLATE = go.layout.Template(
         "xaxis": _AXIS,
         "yaxis": _AXIS,
     }
-)
+}
 
 
 def text(words: object, width: int | None = None) -> str:
@@ -75,6 +75,15 @@ def runner_and_notes(labels: Labels) -> tuple[str, str]:
 def call_name(labels: Labels) -> str:
     out = "" if labels["out_dtype"] == labels["dtype"] else f" to {labels['out_dtype']}"
     return text(f"{labels['op']} in {labels['dtype']}{out}")
+
+
+def brief_size(size: float, *, is_lower_bound: bool = False) -> str:
+    """About three digits. A lower bound is rounded down, so that it stays one."""
+    is_just_over = any(edge + 1e-6 < size < edge * 1.01 for edge in (0.5, 1))
+    digits = 6 if is_just_over else len(str(int(size))) if 1000 <= size < 1e5 else 3
+    context = Context(digits, ROUND_DOWN if is_lower_bound else ROUND_HALF_EVEN)
+    rounded = float(context.create_decimal(f"{size:.7g}"))
+    return f"{rounded:,.6g}".replace("e+0", "e").replace("e+", "e")
 
 
 def decimal_and_hex(value: float) -> str:

@@ -1,0 +1,66 @@
+"""Checks and tunings as HTML: their counts, then the columns that matter, the worst rows first."""
+
+import html
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+
+import pandas as pd
+
+from workbench.sweep_record import html_table
+
+_MOST_ROWS = 40
+_CHECK_COLUMNS = ["file", "case", "output", "backend", "kernel", "outcome", "max_ulp", "reason"]
+_TUNING_COLUMNS = ["file", "case", "output", "verdict", "current", "proposed", "needs", "note"]
+
+
+def check_html(checked: pd.DataFrame, most_rows: int = _MOST_ROWS) -> str:
+    rows = checked.assign(
+        backend=checked.backend + checked.software.map({True: " (software)", False: ""}),
+        reason=_joined(checked.reason, checked.audit, "Audit"),
+    )
+    return _digest(rows, "outcome", ["fail", "unsupported", "pass"], _CHECK_COLUMNS, most_rows)
+
+
+def tuning_html(tuned: pd.DataFrame, most_rows: int = _MOST_ROWS) -> str:
+    rows = tuned.assign(note=_joined(tuned.note, tuned.faults, "Faults"))
+    order = sorted(tuned.verdict.unique(), key="right".__eq__)
+    return _digest(rows, "verdict", order, _TUNING_COLUMNS, most_rows)
+
+
+def _joined(texts: Iterable[str], more: Iterable[str], title: str) -> list[str]:
+    pairs = zip(texts, more, strict=True)
+    return [". ".join(filter(None, [text, extra and f"{title}: {extra}"])) for text, extra in pairs]
+
+
+def _digest(
+    table: pd.DataFrame, by: str, order: Sequence[str], columns: Sequence[str], most_rows: int
+) -> str:
+    counts = table[by].value_counts()
+    heading = ", ".join(f"{counts[name]:,} {name}" for name in order if name in counts)
+    rows = table.sort_values(by, key=lambda names: names.map(order.index), kind="stable")
+    rows = rows.assign(file=["/".join(PurePath(each).parts[-2:]) for each in rows.file])
+    # These are shown only where they tell rows apart.
+    is_dull = {
+        "file": rows.file.nunique() < 2,
+        "output": not (rows.groupby(["file", "case"]).output.nunique() > 1).any(),
+        "kernel": not table.filter(["file", "case", "output", "backend"]).duplicated().any(),
+    }
+    shown = rows[[x for x in columns if not is_dull.get(x) and (rows[x] != "").any()]].head(
+        most_rows
+    )
+    size = f"{len(shown):,} of {len(rows):,} rows, {shown.shape[1]} of {rows.shape[1]} columns"
+    return f"<p><b>{html.escape(heading)}</b></p>{html_table(shown)}<p><small>{size}</small></p>"
+
+
+class CheckTable(pd.DataFrame):
+    """A DataFrame that only displays differently. Whatever is derived from it is a plain one."""
+
+    def _repr_html_(self) -> str | None:
+        return check_html(self) if {*_CHECK_COLUMNS, "software", "audit"} <= {*self} else None
+
+
+class TuningTable(pd.DataFrame):
+    """As CheckTable, for what `tune` returns."""
+
+    def _repr_html_(self) -> str | None:
+        return tuning_html(self) if {*_TUNING_COLUMNS, "faults"} <= {*self} else None
