@@ -1,0 +1,83 @@
+"""All that is known of one point, as HTML: its bits, its exact value and its trace."""
+
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+from workbench.exceptions import DeviceError, Unsupported
+from workbench.explorer.views import View
+from workbench.formats import FloatFormat, Format
+from workbench.ops import INPUT_NAMES, Call
+from workbench.ops.exact import Near
+from workbench.plots.style import decimal_and_hex
+from workbench.tracing import trace
+
+_DIGITS, _PRECISION = 30, 2560
+
+
+def describe_point(view: View, panel: int, point: pd.DataFrame) -> str:
+    """`point` is one row of an error table."""
+    call, (row,) = view.call, point.to_dict("records")
+    formats = dict(zip(INPUT_NAMES, call.formats, strict=False))
+    inputs = [row[name] for name in formats]
+    formats |= dict.fromkeys(("reference", "result"), call.out_format)
+    values = {
+        name: (decimal_and_hex(row[name]), _bits(row[name], x)) for name, x in formats.items()
+    }
+    backend, kernel = view.runner(panel)
+    steps, untraced = [], ""
+    try:
+        formats_used = {"dtype": view.dtype, "out_dtype": view.out_dtype, "compute": view.compute}
+        table = trace(
+            view.op, *inputs, backend=backend, kernel=kernel, attrs=view.attrs, **formats_used
+        )
+        steps = table.to_dict("records")
+    except (Unsupported, DeviceError) as error:
+        untraced = str(error)
+    exact = _exact(call, inputs, row)
+    return _template().render(row=row, values=values, exact=exact, steps=steps, untraced=untraced)
+
+
+def _bits(value: float, source: Format) -> list[str]:
+    """A float's sign, exponent and fraction, or an integer's bytes."""
+    with np.errstate(invalid="ignore"):
+        pattern = np.array(value).astype(source.dtype).view(source.unsigned)
+    bits = f"{int(pattern):0{source.bits}b}"
+    if isinstance(source, FloatFormat):
+        return [bits[0], bits[1 : 1 - source.precision], bits[1 - source.precision :]]
+    return [bits[start : start + 8] for start in range(0, source.bits, 8)]
+
+
+def _exact(call: Call, inputs: list[float], row: dict[Any, Any]) -> str:
+    import mpmath
+
+    if not isinstance(call.out_format, FloatFormat):
+        return str(row["reference"])
+    with np.errstate(all="ignore"):
+        rules = call.op.special(*np.array(inputs, np.float64)[:, None], *call.parameters)
+        if any(np.any(rule.where) for rule in rules):
+            return f"{row['exact']!r} (in float64)"
+    mp = mpmath.mp.clone()
+    mp.prec = _PRECISION
+    value = call.op.exact(mp, *map(mp.mpf, (*inputs, *call.parameters)))
+    if isinstance(value, Near):
+        if value[0] and abs(value[1]) < abs(value[0]) / 10**20:  # the sum would hide the offset
+            sign = "+" if value[1] > 0 else "-"
+            return f"{mp.nstr(mp.mpf(value[0]), _DIGITS)} {sign} {mp.nstr(abs(value[1]), 10)}"
+        value = sum(value)
+    if isinstance(value, Fraction):
+        value = mp.mpf(value.numerator) / value.denominator
+    return str(value) if isinstance(value, float) else mp.nstr(mp.convert(value), _DIGITS)
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("workbench.explorer", ".")
+    options: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True}
+    return jinja2.Environment(loader=loader, autoescape=True, **options).get_template(
+        "details.html"
+    )

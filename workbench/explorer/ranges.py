@@ -1,0 +1,82 @@
+"""Where to look next: the ranges that a zoom or a jump leads to."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.explorer.views import Range, View
+from workbench.formats import FloatFormat, Format, store, to_ranks
+from workbench.measurement import reference
+from workbench.plots.axes import FloatAxis
+from workbench.sampling import Span, read_spans
+
+_FEWEST_VALUES = 4
+_MOST_JUMPS_OF_A_KIND = 4
+_ZOOM_OUT = 16
+
+
+def ends_of(span: Span) -> Range:
+    """The span's first and last values, leaving out any NaNs."""
+    if span.size == 2**span.format.bits:
+        return None
+    (numbers,) = read_spans((-math.inf, math.inf), [span.format])
+    ranks = [min(max(rank, numbers.first), numbers.last) for rank in (span.first, span.last)]
+    low, high = span.wide_values(np.array(ranks, np.uint64)).tolist()
+    return low, high
+
+
+def _widened(span: Span, extra: int) -> Range:
+    last = min(span.last + extra, 2**span.format.bits - 1)
+    return ends_of(Span(span.format, max(span.first - extra, 0), last))
+
+
+def selected(axis: FloatAxis, positions: Sequence[float], source: Format) -> Range:
+    """The values between two places on an axis, and never so few that there is nothing to see."""
+    ends = [axis.value_at(each) for each in sorted(positions)]
+    if not isinstance(source, FloatFormat):
+        ends = [min(max(round(each), source.lowest), source.largest) for each in ends]
+    (span,) = read_spans(ends, [source])
+    return _widened(span, max(_FEWEST_VALUES - span.size + 1, 0) // 2)
+
+
+def zoomed_out(view: View) -> list[Range]:
+    return [_widened(span, span.size * (_ZOOM_OUT - 1) // 2) for span in view.spans]
+
+
+def around(view: View, point: Sequence[float]) -> list[Range]:
+    """Few enough neighbours of the first inputs that each is drawn. Later inputs are left whole."""
+    over: list[Range] = [None] * len(view.over)
+    for n, (value, source) in enumerate(zip(point, view.call.formats, strict=False)):
+        rank = int(to_ranks(store(value, source), source))
+        reach = min(100 if len(over) == 1 else 15, 2**source.bits // 16)
+        over[n] = None if math.isnan(value) else _widened(Span(source, rank, rank), reach)
+    return over
+
+
+def landmarks(view: View) -> dict[str, list[Range]]:
+    """The places worth a look, by name."""
+    source, inputs = view.call.formats[0], len(view.over)
+    if not isinstance(source, FloatFormat):
+        return {
+            "zero": around(view, [0] * inputs),
+            "largest": around(view, [source.largest] * inputs),
+        }
+    found = {}
+    for kind, values in {"poles": _exact_poles(view), **view.call.op.probes(source)}.items():
+        inside = [each for each in dict.fromkeys(values) if abs(each) <= source.largest]
+        for value in inside[:_MOST_JUMPS_OF_A_KIND]:
+            found[f"{kind}: x = {value:.6g}"] = around(view, [value])
+    edge = 2 * source.smallest_normal
+    return found | {
+        "subnormals": [(-edge, edge), *[None] * (inputs - 1)],
+        "the largest inputs": around(view, [source.largest]),
+    }
+
+
+def _exact_poles(view: View) -> list[float]:
+    """Those at 0 and ±1, which every sweep probes and so no op lists."""
+    call, candidates = view.call, np.array([0.0, 1.0, -1.0])
+    if call.op.arity > 1 or call.op.converts:
+        return []
+    return candidates[np.isinf(reference(view.op, candidates, attrs=view.attrs))].tolist()
