@@ -1,0 +1,85 @@
+import math
+
+import numpy as np
+import pytest
+from browsing import ROOT, chromium_page, drag, jupyterlab, pixel_of, run_all_cells, write_notebook
+from playwright.sync_api import expect
+
+import workbench as wb
+from workbench.report import write_report
+
+pytestmark = pytest.mark.notebooks
+expect.set_options(timeout=90_000)
+
+
+def drawn_points(page):
+    """Each point's input, and its place on the axes."""
+    rows = page.locator(".wb-plot").evaluate(
+        """plot => plot._fullData.filter(trace => trace.name == "error")
+            .flatMap(trace => trace.customdata.map((row, n) => [row[0], trace.x[n], trace.y[n]]))"""
+    )
+    return np.array([(float.fromhex(text.split("(")[1][:-1]), x, y) for text, x, y in rows])
+
+
+def test_the_mouse_zooms_into_the_first_pole_of_tan_picks_resets_and_exports(tmp_path):
+    write_notebook(tmp_path / "test.ipynb", 'import workbench as wb\nwb.explore("tan")')
+    options = {"permissions": ["clipboard-read", "clipboard-write"]}
+    with jupyterlab(tmp_path) as address, chromium_page(**options) as page:
+        run_all_cells(page, address("test.ipynb"))
+        caption, everything = page.locator(".wb-caption"), "of 4,294,967,296 inputs"
+        expect(caption).to_contain_text(everything)
+        page.locator(".wb-plot").scroll_into_view_if_needed()
+        page.errors.clear()  # those of JupyterLab's own start
+        for _ in range(12):
+            expect(caption).not_to_contain_text("refining")
+            before, points = caption.text_content(), drawn_points(page)
+            if "every point" in before:
+                break
+            x, y = pixel_of(page, np.interp(math.pi / 2, points[:, 0], points[:, 1]))
+            drag(page, (x - 20, y), (x + 20, y))
+            expect(caption).not_to_have_text(before)
+            assert set(drawn_points(page)[:, 0]) - set(points[:, 0])
+        inputs = points[:, 0].astype(np.float32)
+        assert (np.diff(inputs.view(np.int32)) == 1).all()
+        assert inputs[0] < math.pi / 2 < inputs[-1]
+
+        chosen = points[:, 2].argmax()
+        page.mouse.move(*(place := pixel_of(page, *points[chosen, 1:])))
+        expect(page.locator(".hovertext")).to_be_visible()
+        page.mouse.click(*place)
+        expect(page.locator(".wb-details")).to_contain_text(f"{inputs[chosen].view('u4'):032b}")
+        expect(page.locator(".wb-details")).to_contain_text("Trace")
+
+        page.get_by_role("button", name="Copy", exact=True).click()
+        page.get_by_role("button", name="Save CSV").click()
+        expect(page.get_by_text("Saved tan-float32-view-1.csv")).to_be_visible()
+        assert wb.load(tmp_path / "tan-float32-view-1.csv").x.tolist() == inputs.tolist()
+        exec(page.evaluate("navigator.clipboard.readText()"), names := {"wb": wb})
+        assert names["run"].points.x.tolist() == inputs.tolist()
+
+        page.locator(".wb-plot").scroll_into_view_if_needed()
+        page.mouse.dblclick(*pixel_of(page, points[len(points) // 2, 1]), delay=30)
+        expect(caption).to_contain_text(everything)
+        page.get_by_role("button", name="Save fixture").click()
+        expect(page.get_by_text("Saved tan-float32-view-1.json")).to_be_visible()
+        assert (wb.check(tmp_path / "tan-float32-view-1.json").outcome == "pass").all()
+        assert page.errors == []
+
+
+def test_a_report_opens_without_a_network_and_keeps_text_as_text(tmp_path):
+    def named(x):
+        return np.tan(x)
+
+    named.__name__ = name = "</script><img src=x onerror=alert(1)>"
+    run = wb.sweep("tan", dtype="float16", backend=["numpy", named])
+    index = write_report(tmp_path, run, "pow", ROOT / "fixtures/tan", dtype="f16", samples=999)
+    with chromium_page(offline=True, viewport={"width": 1300, "height": 3000}) as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(index.as_uri())
+        expect(page.locator(".js-plotly-plot")).to_have_count(4)
+        expect(page.locator(".findings")).to_contain_text(name)
+        expect(page.locator(".annotation-text", has_text=name)).to_have_count(1)
+        assert page.locator("img").count() == 0
+        assert [each for each in requests if not each.startswith(("data:", "blob:"))] == [page.url]
+        assert page.errors == []

@@ -1,0 +1,44 @@
+"""`workbench report`."""
+
+from argparse import ArgumentParser, Namespace
+
+from workbench.cli import DONE, options
+from workbench.cli.sweep import _samples
+from workbench.ops import find_op
+from workbench.report import write_report
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("subjects", nargs="*", metavar="SUBJECT", help="an op, a saved sweep or check, or fixtures")
+    add("--out", required=True, metavar="DIR", help="the folder for index.html and the CSV files")
+    add("--overwrite", action="store_true", help="replace a report that is there")
+    add("--op", action="append", help="an op to survey, even if a file has the same name")
+    add("--dtype", action="append", help="the formats to survey (float32,float16)")
+    add("--samples", help="inputs for each op: a count, or all (2^18)")
+    add("--contract", help="judge the surveyed ops by this one too, such as wgsl")
+    options.add_backend_options(parser)
+    parser.epilog = (
+        "With no subject, common ops are surveyed. Here the backends default to numpy, libm and "
+        "the default WebGPU adapter."
+    )
+
+
+def run(arguments: Namespace) -> int:
+    keywords = options.backend_keywords(arguments)
+    page = write_report(
+        arguments.out,
+        *arguments.subjects,
+        *map(find_op, _split(arguments.op)),
+        overwrite=arguments.overwrite,
+        dtype=_split(arguments.dtype),
+        samples=_samples(arguments.samples),
+        contract=arguments.contract,
+        **keywords | ({} if arguments.backend else {"backend": None}),
+    )
+    print(f"Wrote {page}")
+    return DONE
+
+
+def _split(given: list[str] | None) -> list[str]:
+    return [name for each in given or [] for name in each.split(",")]

@@ -1,0 +1,148 @@
+"""What the measurements show, in plain sentences."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from workbench.formats import find_format
+from workbench.ops import INPUT_NAMES
+from workbench.plots.style import brief_size
+from workbench.sweep_record import Sweep
+
+_WRONG_SPECIALS = ["spurious_nan", "missed_nan", "spurious_inf", "missed_inf"]
+_FLUSHES = ["flushed_input", "flushed_output"]
+_LARGE_ULPS = 1000
+_MOST_LISTED = 8
+
+
+class Finding(NamedTuple):
+    subject: str
+    device: str
+    sentences: list[str]
+
+
+class _Result(NamedTuple):
+    """One kernel's part of one sweep."""
+
+    row: dict[Any, Any]  # of the summary
+    points: pd.DataFrame
+
+    def has(self, statuses: Iterable[str]) -> bool:
+        return any(self.row.get(name, 0) for name in statuses)
+
+    @property
+    def size(self) -> str:
+        is_sample = not self.row["exhaustive"]
+        return "at least " * is_sample + brief_size(
+            self.row["max_finite_ulp"], is_lower_bound=is_sample
+        )
+
+
+def of_sweeps(sweeps: Sequence[Sweep]) -> Iterator[Finding]:
+    groups: dict[tuple[str, str], list[_Result]] = {}
+    for run in sweeps:
+        for row in run.summary.to_dict("records"):
+            is_own = (run.points.backend == row["backend"]) & (run.points.kernel == row["kernel"])
+            is_plain = row["kernel"] in ("builtin", "formula") and run.summary.backend.is_unique
+            is_plain |= row["kernel"] in ("reference", "callable")
+            subject = row["backend"] + ("" if is_plain else f", kernel {row['kernel']},")
+            key = f"{subject} in {row['dtype']}", _device(row)
+            groups.setdefault(key, []).append(_Result(row, run.points[is_own]))
+    for (subject, device), results in groups.items():
+        yield Finding(subject, device, list(_sentences(results)))
+
+
+def sizes(run: Sweep) -> str:
+    rows = run.summary.to_dict("records")
+    return " · ".join(f"{row['backend']} {_Result(row, run.points).size} ULP" for row in rows)
+
+
+def _device(row: Any) -> str:
+    return row["device"] + ", a software adapter" * bool(row["software"])
+
+
+def _sentences(results: Sequence[_Result]) -> Iterator[str]:
+    worst = max(results, key=lambda each: each.row["max_finite_ulp"])
+    inputs = {name: worst.row.get(f"worst_{name}") for name in INPUT_NAMES}
+    yield f"The largest finite error is {worst.size} ULP, in {_called(worst.row | inputs)}."
+    if len(results) > 1:
+        close = sum(each.row["max_ulp"] <= 1 for each in results)
+        yield f"{close} of {len(results)} ops are within 1 ULP at every input tried."
+        if large := [x for x in results if x.row["max_finite_ulp"] > _LARGE_ULPS]:
+            yield f"Errors pass {_LARGE_ULPS:,} ULP in {_ops(large)}."
+    if wrong := [each for each in results if each.has(_WRONG_SPECIALS)]:
+        points = (x.points[x.points.status.isin(_WRONG_SPECIALS)] for x in wrong)
+        yield f"NaN or infinity is wrongly given or missed in {_ops(wrong)}: {_example(points)}."
+    if flushing := [each for each in results if each.has(_FLUSHES)]:
+        yield f"Some subnormals become zero in {_ops(flushing)}."
+    if judged := [each for each in results if "outside" in each.row]:
+        contract = _listed(each.row["contract"] for each in judged)
+        if outside := [each for each in judged if each.has(["outside"])]:
+            points = (x.points[x.points.verdict == "outside"] for x in outside)
+            yield f"The contract {contract} is broken in {_ops(outside)}: {_example(points)}."
+        else:
+            yield f"No result measured is outside the contract {contract}."
+    if widened := [x for x in results if x.row["compute"] not in (x.row["dtype"], "exact")]:
+        formats = _listed(each.row["compute"] for each in widened)
+        which = "every op" if len(widened) == len(results) else _ops(widened)
+        yield f"It computes {which} in {formats}, and rounds at the end."
+    if formulas := [each for each in results if each.row["kernel"] == "formula"]:
+        yield f"The figures for {_ops(formulas)} are of the workbench's formula, not of a built-in."
+
+
+def _example(tables: Iterable[pd.DataFrame]) -> str:
+    """The point whose inputs are the most ordinary, which is to say the nearest to 1."""
+
+    def oddness(row: Any) -> float:
+        sizes = [abs(row[name]) for name in INPUT_NAMES if name in row]
+        return sum(abs(math.log2(x)) if 0 < x < math.inf else 2000 for x in sizes)
+
+    row = min((row for table in tables for row in table.to_dict("records")), key=oddness)
+    result, due = (number(row[name], row["out_dtype"]) for name in ("result", "reference"))
+    return f"{_called(row)} gives {result}, not {due}"
+
+
+def _called(row: Any) -> str:
+    inputs = [row[name] for name in INPUT_NAMES if row.get(name) is not None]
+    return f"{row['op']}({', '.join(number(each, row['dtype']) for each in inputs)})"
+
+
+def number(value: Any, dtype: str) -> str:
+    """With just enough digits to name the value."""
+    is_short = all(find_format(name).bits <= 32 for name in dtype.split(","))
+    return str(np.float32(value) if is_short and isinstance(value, float) else value)
+
+
+def _ops(results: Iterable[_Result]) -> str:
+    return _listed(each.row["op"] for each in results)
+
+
+def _listed(names: Iterable[str]) -> str:
+    *first, last = distinct = list(dict.fromkeys(names))
+    if len(distinct) > _MOST_LISTED + 1:
+        first, last = first[:_MOST_LISTED], f"{len(distinct) - _MOST_LISTED} more"
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def of_checks(checked: pd.DataFrame) -> Iterator[Finding]:
+    for (backend, _), rows in checked.groupby(["backend", "device"], sort=False):
+        passed, failed, unsupported = (
+            rows[rows.outcome == x] for x in ("pass", "fail", "unsupported")
+        )
+        sentences = [f"Of {len(rows)} checks, {len(passed)} pass and {len(failed)} fail."]
+        if len(unsupported):
+            sentences.append(f"It cannot run the other {len(unsupported)}.")
+        if len(failed):
+            causes = failed.cause.where(failed.cause != "", "a case that could not be run")
+            counts = (f"{cause} ({count})" for cause, count in causes.value_counts().items())
+            sentences.append(f"The causes: {_listed(counts)}.")
+        if excused := (failed.skip_gpu != "").sum():
+            sentences.append(f"Marked skipGpu among the failures: {excused}.")
+        if widened := rows.widened.sum():
+            sentences.append(
+                f"{widened} ran in a wider format, which is no evidence for a narrow kernel."
+            )
+        yield Finding(f"Fixtures on {backend}", _device(rows.iloc[0]), sentences)

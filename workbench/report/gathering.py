@@ -1,0 +1,119 @@
+"""Measuring and loading what a report is about."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from workbench.backends import BACKENDS, as_list, prepare_runners, read_method
+from workbench.backends.webgpu import adapters
+from workbench.checking import check
+from workbench.exceptions import BadInput, DeviceError, Unsupported
+from workbench.formats import FLOAT64, store
+from workbench.ops import ELEMENTWISE, Op, find_op, make_call
+from workbench.storage import load
+from workbench.sweep_record import Sweep
+from workbench.sweeps import sweep
+
+SURVEYED_OPS = (
+    *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "tan", "asin", "atan"),
+    *("tanh", "erf", "sigmoid", "softplus", "silu", "gelu", "div", "pow"),
+)
+_SURVEYED_FORMATS = ("float32", "float16")
+_SURVEYED_BACKENDS = ("numpy", "libm", "webgpu")
+# By the number of inputs. Few bins keep the page small enough to send.
+_BINS = {1: 256, 2: 32, 3: 32}
+_SAMPLES, _FLOAT64_SAMPLES = 2**18, 2**13
+
+Subject = str | os.PathLike[str] | Sweep | Op
+
+
+@dataclass
+class Evidence:
+    sweeps: list[Sweep] = field(default_factory=list)
+    checked: pd.DataFrame | None = None
+    gaps: dict[str, list[str]] = field(default_factory=dict)  # what was not measured, by reason
+
+
+def gather(
+    subjects: Sequence[Subject],
+    *,
+    dtype: Any = None,
+    backend: Any = None,
+    kernel: Any = None,
+    compute: Any = None,
+    samples: int | str | None = None,
+    contract: str | None = None,
+) -> Evidence:
+    evidence, ops, fixtures, checks = Evidence(), [], [], []
+    for subject in subjects or SURVEYED_OPS:
+        if isinstance(subject, Sweep):
+            evidence.sweeps.append(subject)
+        elif isinstance(subject, Op):
+            ops.append(subject)
+        elif not subjects or _is_op(subject):
+            ops.append(find_op(str(subject)))
+        elif Path(subject).suffix.lower() not in (".csv", ".parquet"):
+            fixtures.append(subject)
+        elif isinstance(saved := load(subject), Sweep):
+            evidence.sweeps.append(saved)
+        elif "outcome" in saved:
+            checks.append(saved)
+        else:
+            raise BadInput(f"{subject} holds neither a sweep nor a check.")
+    if others := [op.name for op in ops if op.kind is not ELEMENTWISE]:
+        raise Unsupported(f"A survey takes elementwise ops; give a fixture for {others[0]}.")
+
+    backends = as_list(backend or (_own_backends(evidence) if ops or fixtures else []))
+    if fixtures:
+        checks.append(check(fixtures, backend=backends, kernel=kernel, compute=compute))
+    evidence.checked = pd.concat(checks, ignore_index=True) if checks else None
+    options = {"kernel": kernel, "compute": compute} | ({"contract": contract} if contract else {})
+    for op in dict.fromkeys(ops):
+        for name in as_list(dtype or _SURVEYED_FORMATS):
+            _survey(evidence, op, name, backends, samples, options)
+    if not evidence.sweeps and not checks:
+        raise BadInput(f"Nothing could be measured. {' '.join(evidence.gaps)}")
+    return evidence
+
+
+def _is_op(subject: str | os.PathLike[str]) -> bool:
+    """A bare word that names no file is taken for an op, so that a typo gets a suggestion."""
+    is_word = isinstance(subject, str) and subject.removeprefix("ai.onnx.").isidentifier()
+    return is_word and not Path(subject).exists()
+
+
+def _own_backends(evidence: Evidence) -> list[str]:
+    if not adapters():
+        evidence.gaps["There is no WebGPU adapter."] = ["webgpu"]
+    return [x for x in _SURVEYED_BACKENDS if x in BACKENDS and (x != "webgpu" or adapters())]
+
+
+def _survey(
+    evidence: Evidence, op: Op, dtype: Any, backends: list[Any], samples: Any, options: Any
+) -> None:
+    """Each backend has a trial first, so that one that cannot run the op costs only its own row."""
+    able = []
+    for backend in backends:
+        try:
+            call = make_call(op, dtype)
+            method = read_method(call, options["compute"], None, None)
+            ones = call.arrange([store(1, each) for each in call.formats])
+            for runner in prepare_runners(call, backend, options["kernel"], method):
+                runner.run(ones)
+            able.append(backend)
+        except (Unsupported, DeviceError) as error:
+            name = getattr(backend, "__name__", backend)
+            evidence.gaps.setdefault(str(error), []).append(f"{op.name} in {dtype} on {name}")
+    if not able:
+        return
+    if samples is None:
+        samples = _FLOAT64_SAMPLES if call.out_format == FLOAT64 else _SAMPLES
+    try:
+        size = {"samples": samples, "bins": _BINS[op.arity]}
+        evidence.sweeps.append(sweep(op.name, dtype=dtype, backend=able, **size, **options))
+    except (Unsupported, DeviceError) as error:
+        evidence.gaps.setdefault(str(error), []).append(f"{op.name} in {dtype}")

@@ -1,0 +1,115 @@
+"""`write_report`: the page and its files."""
+
+import os
+from collections.abc import Iterator, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from plotly.offline import get_plotlyjs
+
+from workbench.checking.reports import printable
+from workbench.exceptions import BadInput
+from workbench.files import check_writable, replacing
+from workbench.plots import overview, tolerance_chart
+from workbench.plots.encoding import to_json
+from workbench.plots.maps import draw_map
+from workbench.plots.tables import check_html
+from workbench.report import findings
+from workbench.report.gathering import Evidence, Subject, gather
+from workbench.storage import save
+from workbench.storage.saving import versions
+from workbench.sweep_record import Sweep
+
+_PAGE, _SUMMARY, _CHECKS, _SWEEPS = "index.html", "summary.csv", "checks.csv", "sweeps"
+
+
+def write_report(
+    out: str | os.PathLike[str], *subjects: Subject, overwrite: bool = False, **options: Any
+) -> Path:
+    """Write index.html and its CSV files into the folder `out`, and return the page's path.
+
+    A subject is an op's name, a sweep, a saved sweep or check, or a fixture file or folder. With
+    none, common ops are surveyed on this machine's backends. The options are `dtype` (a list
+    surveys each), `backend`, `kernel`, `compute`, `samples` and `contract`.
+    """
+    folder = Path(out).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(f"{out} is a file, and a report needs a folder.")
+    taken = [name for name in (_PAGE, _SUMMARY, _CHECKS, _SWEEPS) if os.path.lexists(folder / name)]
+    if taken and not overwrite:
+        raise BadInput(f"{folder / taken[0]} exists; choose another folder, or pass --overwrite.")
+
+    evidence = gather(subjects, **options)
+    files = dict(_files(evidence))
+    page = _page(evidence, list(files))
+    sources = {
+        Path(each).expanduser().resolve()
+        for each in subjects
+        if isinstance(each, str | os.PathLike)
+    }
+    for name in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if check_writable(folder / name) in sources:
+            raise BadInput(f"The report would overwrite {folder / name}, which is being read.")
+    for name, measured in files.items():
+        save(measured, folder / name)
+    with replacing(folder / _PAGE) as file:
+        file.write(page.encode(errors="replace"))
+    return folder / _PAGE
+
+
+def _files(evidence: Evidence) -> Iterator[tuple[str, Sweep | pd.DataFrame]]:
+    """The sweeps come first, in their order."""
+    for number, run in enumerate(evidence.sweeps, 1):
+        words = f"{run.summary.op.iloc[0]}-{run.summary.dtype.iloc[0]}"
+        name = "".join(x if x.isascii() and x.isalnum() else "-" for x in words)
+        yield f"{_SWEEPS}/{number:02}-{name[:60]}.csv", run
+    if evidence.sweeps:
+        yield _SUMMARY, _summary(evidence.sweeps)
+    if evidence.checked is not None:
+        yield _CHECKS, evidence.checked
+
+
+def _summary(sweeps: Sequence[Sweep]) -> pd.DataFrame:
+    tables = [run.summary for run in sweeps]
+    if any(table.worst_x.dtype.kind in "iu" for table in tables):  # floats would round large ones
+        tables = [x.astype(dict.fromkeys(x.filter(like="worst_"), str)) for x in tables]
+    return pd.concat(tables, ignore_index=True)
+
+
+def _page(evidence: Evidence, files: list[str]) -> str:
+    sweeps, checked = evidence.sweeps, evidence.checked
+    sections = [
+        {
+            "title": f"{run.summary.op.iloc[0]} in {run.summary.dtype.iloc[0]}",
+            "sizes": findings.sizes(run),
+            "table": run._repr_html_(),
+            "figure": to_json(draw_map(run, "ulp").spec),
+            "file": file,
+        }
+        for run, file in zip(sweeps, files, strict=False)
+    ]
+    found, fixtures = list(findings.of_sweeps(sweeps)), None
+    if checked is not None:
+        found += findings.of_checks(checked)
+        figure = tolerance_chart(checked).to_json() if checked.needed_ulp.notna().any() else None
+        fixtures = {"table": check_html(checked, most_rows=500), "figure": figure}
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("workbench.report", "."),
+        autoescape=True,
+        finalize=lambda x: printable(x) if type(x) is str else x,
+    )
+    return environment.get_template("page.html").render(
+        findings=found,
+        gaps=evidence.gaps,
+        overview=overview(sweeps).to_json() if sweeps else None,
+        sections=sections,
+        fixtures=fixtures,
+        files=files[len(sweeps) :],
+        today=date.today(),
+        versions=versions(),
+        plotly=get_plotlyjs(),
+    )
