@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from workbench.backends import BACKENDS
 from workbench.backends.webgpu import adapters
+from workbench.exceptions import DeviceError, Unsupported
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -20,25 +22,42 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def adapter():
-    """The default WebGPU adapter. Where WORKBENCH_NEEDS_ADAPTER is set, having none fails."""
-    if not adapters():
-        give_up = pytest.fail if os.environ.get("WORKBENCH_NEEDS_ADAPTER") else pytest.skip
-        give_up("there is no WebGPU adapter")
+def require():
+    """Skip a test if its backend is not installed. Where WORKBENCH_NEEDS_ADAPTER is set, fail."""
+
+    def require(name):
+        try:
+            BACKENDS[name]()
+        except (DeviceError, Unsupported) as reason:
+            give_up = pytest.fail if os.environ.get("WORKBENCH_NEEDS_ADAPTER") else pytest.skip
+            give_up(str(reason))
+        return name
+
+    return require
+
+
+@pytest.fixture(scope="session")
+def adapter(require):
+    """The default WebGPU adapter."""
+    require("webgpu")
     return adapters()[0]
 
 
 @pytest.fixture(params=["numpy", "webgpu"])
-def backend(request):
-    """Each backend that runs formulas."""
-    if request.param == "webgpu":
-        request.getfixturevalue("adapter")
-    return request.param
+def backend(request, require):
+    """Each backend that runs formulas in this process."""
+    return require(request.param)
+
+
+@pytest.fixture(params=BACKENDS)
+def any_backend(request, require):
+    return require(request.param)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        if "adapter" in getattr(item, "fixturenames", ()) or parameters.get("backend") == "webgpu":
+        backends = [parameters.get(name) for name in ("backend", "any_backend")]
+        if "adapter" in getattr(item, "fixturenames", ()) or "webgpu" in backends:
             item.add_marker("adapter")

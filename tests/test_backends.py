@@ -14,24 +14,51 @@ from workbench.backends.webgpu.device import Adapter
 from workbench.formats import FLOATS, FORMATS
 
 
+@pytest.fixture(params=["numpy", "webgpu", "browser"])
+def backend(request, require):
+    """Each backend that runs formulas."""
+    return require(request.param)
+
+
 def measure_or_skip(*arguments, **options):
     try:
         return wb.measure(*arguments, **options)
     except wb.Unsupported as reason:
-        if "WebGPU adapter" not in str(reason) or "64" not in str(reason):
+        has_gaps = options["backend"] in ("libm", "onnxruntime") and "There is no" in str(reason)
+        if not (has_gaps or ("WebGPU adapter" in str(reason) and "64" in str(reason))):
             raise
         pytest.skip(str(reason))
 
 
 @pytest.mark.parametrize("op", ELEMENTWISE_OPS, ids=op_id)
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float8_e4m3fn", "float64"])
-def test_every_op_is_close_on_ordinary_inputs(op, dtype, backend):
+def test_every_op_is_close_on_ordinary_inputs(op, dtype, any_backend):
     x = np.array([-0.8125, -0.375, 0.125, 0.4375, 0.875])
     x = abs(x) + 1 if op.name in ("acosh", "pow", "sqrt", "rsqrt") or "log" in op.name else x
     inputs = [x, np.full(5, -0.625), np.full(5, 0.75)][: op.arity]
-    table = measure_or_skip(op.name, *inputs, dtype=dtype, backend=backend)
+    table = measure_or_skip(op.name, *inputs, dtype=dtype, backend=any_backend)
     limit = max(2.0 ** (3 - FORMATS[dtype].precision), 1e-3)
     assert (table.abs_error <= limit * np.maximum(abs(table.exact), 1)).all()
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0), (3, 1, 5)])
+def test_any_shape_gives_a_row_per_element(shape, any_backend):
+    x = np.arange(np.prod(shape), dtype="float32").reshape(shape).T
+    table = wb.measure("abs", -x, backend=any_backend)
+    assert table.result.tolist() == x.ravel().tolist()
+
+
+def test_a_sweep_on_several_threads_finds_what_one_table_does(any_backend):
+    run = wb.sweep("exp", backend=any_backend, over=(1, 1.01), samples="all", workers=2)
+    x = np.arange(*np.float32([1, 1.01]).view(np.uint32) + np.uint32([0, 1]), dtype=np.uint32)
+    table = wb.measure("exp", x.view(np.float32), backend=any_backend)
+    assert run.summary.max_ulp[0] == pytest.approx(abs(table.ulp_error).max(), abs=1e-5)
+    assert run.summary.correct[0] == (table.status == "correct").sum()
+
+
+def test_flushing_is_emulated_at_the_ends_of_any_backend(any_backend):
+    table = wb.measure("abs", [-1e-40, -2], dtype="float32", backend=f"{any_backend}+ftz")
+    assert table.result.tolist() == [0, 2]
 
 
 @pytest.mark.parametrize("op", [op for op in ELEMENTWISE_OPS if op.formula], ids=op_id)

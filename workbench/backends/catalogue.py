@@ -6,10 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.backends.base import Backend, Method, Outcome, Runner
+from workbench.backends.browser import Browser
 from workbench.backends.exact import Exact
 from workbench.backends.function import Function
 from workbench.backends.libm import Libm
 from workbench.backends.numpy_backend import NumPy
+from workbench.backends.onnxruntime import OnnxRuntime
+from workbench.backends.precise import precise_kernel
 from workbench.backends.webgpu import WebGpu, Wgsl
 from workbench.exceptions import BadInput, Unsupported, unknown_name
 from workbench.formats import find_format
@@ -21,11 +24,13 @@ BACKENDS: dict[str, Callable[..., Backend]] = {
     "numpy": NumPy,
     "libm": Libm,
     "webgpu": WebGpu,
+    "browser": Browser,
+    "onnxruntime": OnnxRuntime,
     "exact": Exact,
 }
-_WITH_DEVICES = ("webgpu",)
+_WITH_DEVICES = ("webgpu", "onnxruntime")
 _FLUSHING = "+ftz"
-KERNELS = ("builtin", "formula")
+KERNELS = ("builtin", "formula", "precise")
 
 Kernel = Formula | Wgsl | str | None
 
@@ -43,14 +48,14 @@ def read_method(call: Call, compute: Any, accumulate: Any, order: str | None) ->
 
 def prepare_runners(call: Call, backend: Any, kernel: Any, method: Method) -> list[Runner]:
     """A runner for each backend and kernel, backend after backend, all labelled differently."""
-    backends, kernels = as_list(backend), list(map(_read_kernel, as_list(kernel)))
+    backends, kernels = as_list(backend), list(map(read_kernel, as_list(kernel)))
     if not backends or not kernels:
         raise BadInput("The list of backends or kernels is empty.")
     runners = []
     for each in backends:
         name, found, flushes = find_backend(each)
         for chosen in kernels[:1] if isinstance(found, Exact) else kernels:
-            runner = _prepare(found, call, chosen, replace(method, flushes=flushes))
+            runner = prepare_kernel(found, call, chosen, replace(method, flushes=flushes))
             runner = _flushing(call, runner) if flushes else runner
             runners.append(
                 replace(runner, labels={"backend": name, **runner.labels}, kernel=chosen)
@@ -77,17 +82,22 @@ def find_backend(spec: Any) -> tuple[str, Backend, bool]:
     return name + colon + device + _FLUSHING * flushes, backend, flushes
 
 
-def _prepare(backend: Backend, call: Call, kernel: Kernel, method: Method) -> Runner:
-    if not isinstance(kernel, Wgsl):
+def prepare_kernel(backend: Backend, call: Call, kernel: Kernel, method: Method) -> Runner:
+    if kernel == "precise" and isinstance(backend, WebGpu):
+        kernel = precise_kernel(backend, call, method)
+    if not isinstance(kernel, Wgsl) and kernel != "precise":
         return backend.prepare(call, replace(method, kernel=kernel))
-    if isinstance(backend, WebGpu):
+    if isinstance(kernel, Wgsl) and isinstance(backend, WebGpu):
         return kernel.prepare(backend, call, method)
     if isinstance(backend, Exact):
         return backend.prepare(call, method)
-    raise Unsupported(f'The kernel {kernel.name} is WGSL, so it runs only on backend="webgpu".')
+    name = getattr(kernel, "name", kernel)
+    raise Unsupported(
+        f'The kernel {name} is WGSL, so it runs only on backend="webgpu" or "browser".'
+    )
 
 
-def _read_kernel(kernel: Any) -> Kernel:
+def read_kernel(kernel: Any) -> Kernel:
     if isinstance(kernel, str) and kernel not in KERNELS:
         raise unknown_name("kernel", kernel, KERNELS)
     if not isinstance(kernel, Kernel):

@@ -1,17 +1,18 @@
 """`workbench backends`: what this machine can run, and how each device's arithmetic behaves."""
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import pandas as pd
 
 from workbench.backends import BACKENDS
-from workbench.backends.catalogue import find_backend
-from workbench.backends.interpreter import Interpreter
+from workbench.backends.browser.chromium import find_program
+from workbench.backends.onnxruntime import providers
 from workbench.backends.webgpu import adapters
-from workbench.backends.webgpu.device import HOW_TO_GET_AN_ADAPTER
+from workbench.backends.webgpu.device import HOW_TO_GET_AN_ADAPTER, Adapter
 from workbench.cli import DONE
 from workbench.cli.options import add_out_option
-from workbench.exceptions import BadInput
+from workbench.exceptions import BadInput, Unsupported, require_extra
 from workbench.fingerprints import compare_fingerprints, fingerprint
 from workbench.storage.saving import check_destination, load, save
 
@@ -52,20 +53,33 @@ def run(arguments: Namespace) -> int:
 
 
 def _inventory() -> str:
-    lines = []
-    for name in BACKENDS:
-        if name != "webgpu":
-            _, backend, _ = find_backend(name)
-            device = backend.device_labels["device"] if isinstance(backend, Interpreter) else ""
-            lines.append(f"{name:8}{device or 'the reference itself' * (name == 'exact')}")
-            continue
-        for adapter in adapters():
-            notes = ["software adapter" if adapter.is_software else "hardware"]
-            notes += ["the default"] * (adapter is adapters()[0])
-            lines.append(f"{name:8}{adapter.name}: {', '.join(notes + adapter.features)}")
-        if not adapters():
-            lines.append(f"{name:8}no adapter. {HOW_TO_GET_AN_ADAPTER}")
-    return "\n".join(lines)
+    return "\n".join(f"{name:13}{line}" for name in BACKENDS for line in _describe(name))
+
+
+def _describe(name: str) -> list[str]:
+    try:
+        match name:
+            case "exact":
+                return ["the reference itself"]
+            case "webgpu":
+                return list(map(_adapter_line, adapters())) or [
+                    f"no adapter. {HOW_TO_GET_AN_ADAPTER}"
+                ]
+            case "browser":  # starting it would take seconds
+                require_extra("playwright", "browser")
+                program = find_program() or "Playwright's Chromium, if that is installed"
+                return [f"{program}: not started; --backend browser probes it"]
+        backend: Any = BACKENDS[name]()
+        choices = f": providers {', '.join(providers())}" if name == "onnxruntime" else ""
+        return [backend.device_labels["device"] + choices]
+    except Unsupported as missing:
+        return [f"not installed. {missing}"]
+
+
+def _adapter_line(adapter: Adapter) -> str:
+    notes = ["software adapter" if adapter.is_software else "hardware"]
+    notes += ["the default"] * (adapter is adapters()[0])
+    return f"{adapter.name}: {', '.join(notes + adapter.features)}"
 
 
 def _side_by_side(comparison: pd.DataFrame) -> str:
