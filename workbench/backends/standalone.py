@@ -1,0 +1,72 @@
+"""Any kernel as WGSL text that stands alone. No device is needed."""
+
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.base import Method
+from workbench.backends.catalogue import as_list, prepare_kernel, read_kernel
+from workbench.backends.precise import PRECISE_FORMATS, PRECISE_OPS, precise_source
+from workbench.backends.webgpu.device import Adapter, Job
+from workbench.backends.webgpu.elsewhere import OnAdapter
+from workbench.exceptions import BadInput, Unsupported
+from workbench.formats import Array
+from workbench.ops import ELEMENTWISE, Call, find_op, make_call
+
+
+def wgsl_source(
+    op: str | Sequence[str],
+    *,
+    dtype: Any = "float32",
+    out_dtype: Any = None,
+    kernel: Any = "precise",
+    attrs: Mapping[str, Any] | None = None,
+) -> str:
+    """Precise kernels as functions to paste, or any other kernel as the whole shader that is run.
+
+    >>> "fn precise_tan(x: f32) -> f32" in wgsl_source("tan")
+    True
+    """
+    calls = [make_call(find_op(name), dtype, out_dtype, attrs) for name in as_list(op)]
+    if not calls:
+        raise BadInput("The list of ops is empty.")
+    if read_kernel(kernel) == "precise":
+        return _precise(calls)
+    call, *others = calls
+    if others:
+        raise BadInput("Only precise kernels share one text; print the others one at a time.")
+    if call.op.kind is not ELEMENTWISE:
+        raise Unsupported(f"{call.op.name} is not elementwise, so no one shader computes it.")
+    recorder = _Recorder()
+    runner = prepare_kernel(OnAdapter(recorder), call, kernel, Method())
+    runner.run(call.arrange([np.ones(1, each.dtype) for each in call.formats]))
+    return recorder.source.rstrip() + "\n"
+
+
+def _precise(calls: Sequence[Call]) -> str:
+    for call in calls:
+        if call.op.name not in PRECISE_OPS:
+            raise Unsupported(
+                f"There is no precise kernel for {call.op.name}, only for "
+                f"{', '.join(PRECISE_OPS)}. Ask for the kernel builtin or formula."
+            )
+        if {*call.formats, call.out_format} not in [{each} for each in PRECISE_FORMATS]:
+            raise Unsupported("A precise kernel takes and returns float32, or float16.")
+    return precise_source([call.op.name for call in calls], calls[0].out_format)
+
+
+class _Recorder(Adapter):
+    """An adapter with every format, which keeps the shader that it is asked to run."""
+
+    def __init__(self) -> None:
+        info = dict.fromkeys(("device", "backend_type", "description", "adapter_type"), "any")
+        limits = dict.fromkeys(("max-storage-buffer-binding-size", "max-buffer-size"), 2**27)
+        features = {"shader-f16", "shader-f64", "shader-int64"}
+        super().__init__(SimpleNamespace(info=info, limits=limits, features=features))
+        self.name, self.source = "of any device", ""
+
+    def run(self, job: Job) -> Array:
+        self.source = job.source
+        return np.ones(job.count, job.dtype)
