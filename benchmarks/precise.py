@@ -17,8 +17,8 @@ from peers import Scorecard
 
 import workbench as wb
 from workbench.backends.precise import PRECISE_OPS, precise_source
+from workbench.costs import cost as measure_cost
 from workbench.formats import FORMATS
-from workbench.metrics import STATUSES
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 CHECKPOINTS = Path(tempfile.gettempdir()) / "workbench-precise"
@@ -30,7 +30,9 @@ POW_RANGES = {
     "search near 1": [(0.5, 2), (-2000, 2000)],
     "search next to 1": [(0.9999, 1.0001), (1e5, 2e9)],
 }
+WRONG_SPECIAL = ("zero_sign", "spurious_nan", "missed_nan", "spurious_inf", "missed_inf")
 KEY = ["op", "dtype", "inputs", "device"]
+COST_KEY = ["op", "dtype", "kernel", "device"]
 
 
 def code_digest(op, dtype):
@@ -60,10 +62,11 @@ def accuracy(card, ops, folder, samples):
     for op, dtype, inputs, options in sweeps(ops, folder, samples):
         run = wb.sweep(op, dtype=dtype, backend="webgpu", kernel="precise", **options)
         found = run.summary.iloc[0]
-        wrong = sum(found[name] for name in STATUSES if name not in ("correct", "inexact"))
+        wrong = sum(found[name] for name in WRONG_SPECIAL)
         worst = [float(found[name]).hex() for name in ("worst_x", "worst_y") if name in found]
         row = {"op": op, "dtype": dtype, "inputs": inputs, "count": found["count"]}
         row |= {"max_ulp": round(found.max_ulp, 6), "inexact": found.inexact}
+        row |= {"flushed": found.flushed_input + found.flushed_output}
         row |= {"wrong_special": wrong, "worst": re.sub(r"\.?0*p", "p", " ".join(worst))}
         row |= dict(found[["compute", "device", "software"]]) | {"code": code_digest(op, dtype)}
         record(pd.DataFrame([row]), DATA / "precise.csv", KEY)
@@ -76,12 +79,11 @@ def accuracy(card, ops, folder, samples):
 
 
 def cost(card, ops):
-    from workbench.costs import cost as measure_cost
-
     for op in ops:
         over = [(0.1, 10), (-10, 10)] if op == "pow" else (0.1, 10) if op == "log" else (-10, 10)
         table = measure_cost(op, backend="webgpu", kernel=[None, "precise"], over=over, repeats=9)
-        record(table, DATA / "precise-cost.csv", ["op", "dtype", "kernel", "device"])
+        shown = table[[*COST_KEY, "software", "max_finite_ulp", "ns_per_element", "relative_cost"]]
+        record(shown.round(3), DATA / "precise-cost.csv", COST_KEY)
         usual, precise = table.itertuples()
         limit = MOST_COST.get(op)
         card.expect(
