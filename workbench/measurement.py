@@ -1,5 +1,6 @@
 """Where reference meets result: `reference`, `measure` and `score`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -19,6 +20,7 @@ from workbench.references import find_flushed_outputs, find_reference, find_tens
 from workbench.results import EVENT_DTYPE, labelled_frame
 from workbench.verdicts import bounder_of, with_verdicts
 
+MOST_ROWS = 2**27
 _SCALED = ("condition", "scaled_error")
 
 
@@ -68,6 +70,7 @@ def measure(
     method = read_method(call, compute, accumulate, order)
     method = replace(method, input_precision=read_precision(call, input_precision))
     runners = prepare_runners(call, backend, kernel, method)
+    _check_rows(math.prod(data.shape) * len(runners))
     bounders = [bounder_of(contract, call, x.kernel, x.labels) for x in runners] if contract else []
     results, events = zip(*(runner.outcome(data) for runner in runners), strict=True)
     chosen = {"input_precision": method.input_precision, "contract": contract}
@@ -102,6 +105,7 @@ def score(
     if dtype is None and out_dtype is None:
         _refuse_narrower_result(as_array(result), call)
     data = call.arrange(stored)
+    _check_rows(math.prod(data.shape))
     labels = reported_labels(call, read_method(call, compute, accumulate, order), "unknown")
     labels |= {"backend": str(backend), "device": str(device)}
     values = store_result(result, call, data.shape, "The result")
@@ -109,6 +113,14 @@ def score(
         return error_table(call, data.operands, [values], [labels])
     table = error_table(call, data.operands, [values], [labels | {"contract": contract}])
     return with_verdicts(table, data.operands, [bounder_of(contract, call, None, labels)])
+
+
+def _check_rows(count: int) -> None:
+    if count > MOST_ROWS:
+        raise BadInput(
+            f"The table would have {count:,} rows, and the limit is 2^27, or about 11 GB. "
+            "Measure in parts, or use sweep, which keeps only the worst."
+        )
 
 
 def _refuse_narrower_result(result: Array, call: Call) -> None:

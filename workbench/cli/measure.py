@@ -9,11 +9,9 @@ import numpy as np
 from workbench.cli import DONE, options
 from workbench.cli.printing import print_table
 from workbench.exceptions import BadInput
-from workbench.measurement import measure
+from workbench.measurement import MOST_ROWS, measure
 from workbench.ops import ELEMENTWISE, REDUCTION, find_op
 from workbench.storage import save
-
-_MOST_STEPS = 10**8
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -63,8 +61,8 @@ def _read_input(word: str) -> Any:
         if ":" not in word:
             return word.split(",")
         low, high, count = word.split(":")
-        if int(count) > _MOST_STEPS:
-            raise BadInput("a table has at most 10^8 rows; use sweep")
+        if int(count) > MOST_ROWS:
+            raise BadInput("a table has at most 2^27 rows; use sweep")
         return np.linspace(float(low), float(high), int(count))
     except (ValueError, EOFError) as error:
         raise BadInput(f"Cannot read the input {word}: {error}.") from None

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.exceptions import BadInput
+from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import Array
 from workbench.ops.attributes import Attribute, read_axes, read_flag
 
 CHUNK = 2**15
+MOST_ELEMENTS = 2**28
 Attrs = Mapping[str, Any]
 
 
@@ -65,7 +66,7 @@ class Elementwise(Kind):
 
     def arrange(self, inputs: Sequence[Array], attrs: Attrs) -> Layout:
         aligned = self.spread(inputs, attrs)
-        shape = common_shape(*(each.shape for each in aligned))
+        shape = within_limit(common_shape(*(each.shape for each in aligned)))
         spread = tuple(np.broadcast_to(each, shape) for each in aligned)
         shown = spread if self.is_plain else tuple(inputs)
         return Layout(shown, tuple(each.ravel() for each in spread), shape)
@@ -142,6 +143,14 @@ def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
         return np.broadcast_shapes(*shapes)
     except ValueError:
         raise BadInput(f"Shapes {' and '.join(map(str, shapes))} do not broadcast.") from None
+
+
+def within_limit(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if math.prod(shape) > MOST_ELEMENTS:
+        raise Unsupported(
+            f"A tensor of shape {shape} is over the limit of 2^28 elements; split it, or sweep."
+        )
+    return shape
 
 
 def stretch(x: Array, shape: tuple[int, ...]) -> Array:

@@ -20,7 +20,7 @@ from workbench.ops.attributes import (
 )
 from workbench.ops.estimates import error_free
 from workbench.ops.exact import rational
-from workbench.ops.kinds import Attrs, Kind, Layout, common_shape, resolve_axes
+from workbench.ops.kinds import Attrs, Kind, Layout, common_shape, resolve_axes, within_limit
 from workbench.ops.record import Op
 from workbench.ops.special import as_ieee
 
@@ -93,6 +93,7 @@ def _pad(x: Array, pads: Integers, axes: Integers | None, mode: Any, value: floa
         return x
     widths = np.zeros((x.ndim, 2), int)
     widths[axes] = np.reshape(pads, (2, -1)).T
+    within_limit(tuple((x.shape + np.maximum(widths, 0).sum(axis=1)).tolist()))
     # A negative width removes elements: of the input, or with a constant also of the padding.
     kept = tuple(slice(start, -end or None) for start, end in np.maximum(-widths, 0))
     if mode == "constant":
@@ -133,7 +134,7 @@ OPS = (
     _moving("slice", _slice, starts=_REQUIRED, ends=_REQUIRED, axes=_LIST, steps=_LIST),
     _moving(
         "expand",
-        lambda x, shape: np.broadcast_to(x, common_shape(x.shape, shape)),
+        lambda x, shape: np.broadcast_to(x, within_limit(common_shape(x.shape, shape))),
         "broadcast_to",
         shape=_SHAPE,
     ),

@@ -14,7 +14,7 @@ from workbench.formats import Array
 from workbench.formulas import Expression, Namespace
 from workbench.ops.attributes import Attribute, read_coefficient, read_flag
 from workbench.ops.exact import Context, total
-from workbench.ops.kinds import Accumulating, Attrs, Layout, common_shape, stretch
+from workbench.ops.kinds import Accumulating, Attrs, Layout, common_shape, stretch, within_limit
 from workbench.ops.product_passes import by_slices, in_float64, one_by_one
 from workbench.ops.record import Op
 from workbench.ops.reductions import Row, reduction
@@ -44,7 +44,7 @@ class Contraction(Accumulating):
         operands = [a[..., :, None, :], b.swapaxes(-1, -2)[..., None, :, :]]
         operands += [stretch(addend, shape)[..., None] for addend in inputs[2:]]
         lifted = (np.array(each, copy=None, order="C", ndmin=rank) for each in operands)
-        return Layout(tuple(inputs), tuple(lifted), shape)
+        return Layout(tuple(inputs), tuple(lifted), within_limit(shape))
 
 
 class _Gemm(Contraction):
