@@ -138,9 +138,9 @@ def test_two_inputs_zoom_as_a_heat_map():
 
 
 def test_every_op_format_and_metric_in_the_menus_can_be_chosen():
-    explorer = wb.explore("add", dtype="int8", over=(0, 3))
+    explorer = wb.explore("add", over=(0.5, 2.25))
     controls = explorer.controls
-    choices = [(controls.dtype, controls.dtype.options), (controls.dtype, ["float8_e4m3fn"])]
+    choices = [(controls.dtype, ["int8", *controls.dtype.options, "float8_e4m3fn"])]
     choices += [(controls.op, ["fma", "tan", "clamp"]), (controls.metric, controls.metric.options)]
     for menu, values in choices:
         for menu.value in values:

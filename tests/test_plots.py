@@ -170,3 +170,26 @@ def test_the_figure_of_2_to_the_32_inputs_is_small_and_shows_one_bad_input(op, d
         assert float(bad[0]).hex()[:10] in drawn.customdata[drawn.y.argmax()][0]
     else:
         assert drawn.customdata.reshape(-1, 5)[np.nanargmax(drawn.z), :2].tolist() == bad.tolist()
+
+
+@pytest.mark.parametrize(("metric", "allowed"), [("absolute", 2.0**-11), ("ulp", 2.0**13)])
+def test_a_contract_gives_an_envelope_its_breaches_and_its_gaps(metric, allowed):
+    def spoilt(x):
+        return np.where(x == 1, 0.85, np.sin(x)).astype(x.dtype)
+
+    table = wb.measure("sin", [0.75, 1, 2, 4, 5], dtype="f32", backend=spoilt, contract="wgsl")
+    figure = wb.plot.error_map(table, metric)
+    (envelope,) = traces(figure, "allowed by wgsl")
+    assert envelope.y.max() == pytest.approx(allowed, rel=1e-3)
+    assert (envelope.x.max(), [each.x.tolist() for each in traces(figure, "outside")]) == (
+        3,
+        [[1], [1]],
+    )
+    (unbounded,) = [each for each in figure.layout.shapes if each.fillcolor]
+    assert unbounded.x0 == 3 < 5 < unbounded.x1
+
+
+def test_a_sweep_is_shaded_where_its_bins_are_unbounded():
+    run = wb.sweep("sin", dtype="float16", over=(2, 4), contract="wgsl")
+    (unbounded,) = [each for each in wb.plot.error_map(run).layout.shapes if each.fillcolor]
+    assert unbounded.x0 == pytest.approx(np.pi, abs=0.005)

@@ -116,3 +116,12 @@ def test_sweeps_checks_and_tunings_display_their_findings():
     assert f"<b>{len(checked)} pass</b>" in checked._repr_html_()
     assert type(checked[["case"]]) is pd.DataFrame
     assert "<th" in TuningTable(wb.tune(FIXTURES / "tan"))._repr_html_()
+
+
+def test_a_broken_contract_is_a_finding(tmp_path):
+    def spoilt(x):
+        return np.where(x == 2, 3, np.abs(x)).astype(x.dtype)
+
+    page = write_report(tmp_path, "abs", dtype="f16", backend=["numpy", spoilt], contract="wgsl")
+    assert "No result measured is outside the contract wgsl." in words_of(page)
+    assert "The contract wgsl is broken in abs: abs(2.0) gives 3.0, not 2.0." in words_of(page)

@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--op", action="append", help="an op to survey, even if a file has the same name")
     add("--dtype", action="append", help="the formats to survey (float32,float16)")
     add("--samples", help="inputs for each op: a count, or all (2^18)")
-    add("--contract", help="judge the surveyed ops by this one too, such as wgsl")
+    options.add_contract_option(parser, "judge the surveyed ops by it")
     options.add_backend_options(parser)
     parser.epilog = (
         "With no subject, common ops are surveyed. Here the backends default to numpy, libm and "

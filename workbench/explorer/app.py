@@ -101,7 +101,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         moves = row(self._jumps, *self.buttons.values(), self._note)
         self.children = [*self.controls.rows, moves, self.canvas]
         self._session.show(view)
-        self._list_jumps()
+        self._list_jumps(view)
 
     @property
     def picture(self) -> Picture:
@@ -218,16 +218,17 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         button.on_click(self._showing_failure()(lambda _: action()))
         return button
 
-    def _list_jumps(self) -> None:
-        self._jumps.options = [_JUMP, _WORST, *ranges.landmarks(self.view)]
+    def _list_jumps(self, view: View) -> None:
+        self._jumps.options = [_JUMP, _WORST, *ranges.landmarks(view)]
 
     def _on_controls(self) -> None:
         with self._showing_failure():
             view = self.controls.applied_to(self.view)
-            if view.op != self.view.op:
+            if (view.op, view.dtype) != (self.view.op, self.view.dtype):
+                view = view.at(ranges.converted(view))
                 self._history.clear()
+                self._list_jumps(view)
             self._show(view)
-            self._list_jumps()
 
     def _on_jump(self, change: Any) -> None:
         if change.new not in (_JUMP, None):

@@ -40,7 +40,7 @@ class Picture:
             return f"Exhaustive: all {count:,} inputs" + ", and every point is one" * bool(is_each)
         total, kept = self.view.size, len(self.points) - len(self.run.points)
         among = f"{total:,}" if total < 10**13 else style.brief_size(total)
-        earlier = f", and {kept} worse point(s) seen earlier" * bool(kept)
+        earlier = f", and {kept} worse seen earlier" * bool(kept)
         return f"Sampled: {count:,} of {among} inputs{earlier}"
 
     @property

@@ -32,10 +32,20 @@ def _widened(span: Span, extra: int) -> Range:
 
 
 def selected(axis: FloatAxis, positions: Sequence[float], source: Format) -> Range:
-    """The values between two places on an axis, and never so few that there is nothing to see."""
-    ends = [axis.value_at(each) for each in sorted(positions)]
+    """The values between two places on an axis."""
+    return _held([axis.value_at(each) for each in sorted(positions)], source)
+
+
+def converted(view: View) -> list[Range]:
+    """The view's ranges, which may come from another format, in its own."""
+    pairs = zip(view.over, view.call.formats, strict=True)
+    return [ends and _held(ends, source) for ends, source in pairs]
+
+
+def _held(ends: Sequence[float], source: Format) -> Range:
+    """The format's nearest range, and never so few values that there is nothing to see."""
     if not isinstance(source, FloatFormat):
-        ends = [min(max(round(each), source.lowest), source.largest) for each in ends]
+        ends = [round(min(max(each, source.lowest), source.largest)) for each in ends]
     (span,) = read_spans(ends, [source])
     return _widened(span, max(_FEWEST_VALUES - span.size + 1, 0) // 2)
 

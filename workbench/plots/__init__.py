@@ -1,6 +1,7 @@
 """Plotly figures of tables and sweeps."""
 
 from workbench.plots.binades import binade_map
+from workbench.plots.costs import cost_chart
 from workbench.plots.differences import difference
 from workbench.plots.distributions import error_distribution
 from workbench.plots.lengths import error_against_length
@@ -11,6 +12,7 @@ from workbench.plots.tolerances import tolerance_chart
 
 __all__ = [
     "binade_map",
+    "cost_chart",
     "difference",
     "error_against_length",
     "error_distribution",

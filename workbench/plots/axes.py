@@ -101,9 +101,9 @@ class FloatAxis:
     def _narrow_ticks(self, most: int) -> dict[str, Any]:
         low, width = Decimal(self.low), Decimal(self.high) - Decimal(self.low)
         is_long = width < abs(low) / 10**9 or not -4 <= low.adjusted() < 7
-        least = width / max(most * (4 if is_long else 6) // 10, 2)
+        least = width / max(most * (4 if is_long else 6) // 10, 3)
         steps = (Decimal(digit).scaleb(least.adjusted()).normalize() for digit in (1, 2, 5, 10))
-        step = next(each for each in steps if each >= least)
+        step = next(each for each in steps if each >= least or 5 * each > width)
         numbers = range(math.ceil(low / step), math.floor((low + width) / step) + 1)
         ticks = [number * step for number in numbers] or [low.normalize()]
         form = "f" if -4 <= low.adjusted() < 7 else "e"

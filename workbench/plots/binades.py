@@ -68,7 +68,7 @@ def binade_map(measured: Sweep | pd.DataFrame, metric: str = "ulp") -> go.Figure
     return figure.update_layout(
         title={
             "text": f"{style.call_name(table.iloc[0])}: {shown.title} by binade",
-            "subtitle": {"text": cells.coverage(measured, part), "font": {"color": style.GREY}},
+            "subtitle": {"text": cells.coverage(measured, part)},
         },
         height=70 + bottom + max(_ROW_HEIGHT * len(names), 140),
         margin={"t": 70, "b": bottom},

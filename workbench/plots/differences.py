@@ -65,7 +65,7 @@ def difference(
     return figure.update_layout(
         title={
             "text": f"{style.call_name(table.iloc[0])}: {names[1]} less {names[0]}",
-            "subtitle": {"text": subtitle, "font": {"color": style.GREY}},
+            "subtitle": {"text": subtitle},
         },
         height=460,
         margin={"t": 70, "b": 100},

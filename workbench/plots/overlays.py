@@ -31,7 +31,7 @@ def limits_with_room(panels: Sequence[pd.DataFrame], metric: Metric, *, has_line
 
 
 def allowed_error(rows: pd.DataFrame, metric: Metric) -> Array:
-    """The largest error that each row's interval allows, or NaN where that is no number."""
+    """The largest error that each row's interval allows, or NaN where it is not finite."""
     lo, hi, exact = (rows[name].to_numpy(np.float64) for name in ("lo", "hi", "exact"))
     target = find_format(rows.out_dtype.iloc[0]) if len(rows) else None
     with np.errstate(all="ignore"):
@@ -41,7 +41,7 @@ def allowed_error(rows: pd.DataFrame, metric: Metric) -> Array:
         elif metric.column == "ulp_error" and isinstance(target, FloatFormat):
             binade = np.frexp(abs(exact).clip(target.smallest_normal, target.largest))[1]
             reach /= np.ldexp(1.0, binade - target.precision)
-    return np.where(np.isfinite(reach), reach, np.nan)
+    return np.where(np.isfinite(lo) & np.isfinite(hi), reach, np.nan)
 
 
 def draw_contract(panel: Panel, rows: pd.DataFrame, grids: Sequence[Grid], limits: Limits) -> None:

@@ -54,7 +54,7 @@ def overview(sweeps: Sweep | Iterable[Sweep] | pd.DataFrame) -> go.Figure:
         "template": style.TEMPLATE,
         "title": {
             "text": "Largest finite error, in ULP",
-            "subtitle": {"text": subtitle, "font": {"color": style.GREY}},
+            "subtitle": {"text": subtitle},
         },
         "height": top + 20 + max(_ROW_HEIGHT * len(down), 130),
         "margin": {"t": top, "b": 20},

@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 
 from workbench.plots import style
 
-_MOST_COLUMNS, _COLUMN_GAP = 3, 0.04
+_MOST_COLUMNS, _COLUMN_GAP = 3, 0.055
 # Heights in pixels.
 _TITLE, _HEADING, _LINE, _STRIP_GAP, _FOOT, _LEGEND = 62, 42, 15, 6, 52, 34
 
@@ -58,7 +58,7 @@ class Sheet:
         *,
         is_map: bool = False,
     ) -> None:
-        self.title = {"text": title, "subtitle": {"text": subtitle, "font": {"color": style.GREY}}}
+        self.title = {"text": title, "subtitle": {"text": subtitle}}
         self.labels = [rows.iloc[0] for rows in runners]
         self.panels = [Panel(number) for number in range(len(runners))]
         self.columns = 2 if len(runners) == 4 else min(len(runners), _MOST_COLUMNS)

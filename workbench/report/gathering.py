@@ -71,7 +71,7 @@ def gather(
     if fixtures:
         checks.append(check(fixtures, backend=backends, kernel=kernel, compute=compute))
     evidence.checked = pd.concat(checks, ignore_index=True) if checks else None
-    options = {"kernel": kernel, "compute": compute} | ({"contract": contract} if contract else {})
+    options = {"kernel": kernel, "compute": compute, "contract": contract}
     for op in dict.fromkeys(ops):
         for name in as_list(dtype or _SURVEYED_FORMATS):
             _survey(evidence, op, name, backends, samples, options)
