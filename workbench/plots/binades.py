@@ -70,11 +70,11 @@ def binade_map(measured: Sweep | pd.DataFrame, metric: str = "ulp") -> go.Figure
             "text": f"{style.call_name(table.iloc[0])}: {shown.title} by binade",
             "subtitle": {"text": cells.coverage(measured, part)},
         },
-        height=70 + bottom + max(_ROW_HEIGHT * len(names), 140),
+        height=70 + bottom + max(_ROW_HEIGHT * len(names), 170),
         margin={"t": 70, "b": bottom},
         coloraxis=scales.colour_axis(shown, limits),
         xaxis={
-            "title": f"floor(log2 |x|), with zero and the subnormals at {first}",
+            "title": "floor(log2 |x|)" + f", with zero and the subnormals at {first}" * (not columns[0]),
             "range": first + columns[[0, -1]] * width - 0.5,
             "showgrid": False,
             **({"dtick": 1} if len(columns) * width < 20 else {}),

@@ -176,10 +176,10 @@ def _shade_subnormals(panel: Panel, grid: Grid, dtype: str) -> None:
             is_wide = right - left > 0.15 * grid.axis.length
             label: dict[str, Any] = {
                 "text": "subnormal" * int(is_wide),
-                "textposition": "bottom center",
+                "textposition": "middle center",
             }
             label |= {"font": {"color": style.GREY, "size": 11}}
-            panel.add_shape(x0=left, x1=right, fillcolor="#F3F4F6", line={"width": 0}, label=label)
+            panel.add_shape(x0=left, x1=right, fillcolor="rgba(110, 119, 129, 0.08)", line={"width": 0}, label=label)
 
 
 def _draw_cells(
