@@ -9,8 +9,9 @@ import pandas as pd
 from workbench.sweep_record import html_table
 
 _MOST_ROWS = 40
-_CHECK_COLUMNS = ["file", "case", "output", "backend", "kernel", "outcome", "max_ulp", "reason"]
-_TUNING_COLUMNS = ["file", "case", "output", "verdict", "current", "proposed", "needs", "note"]
+_CASE = ["file", "case", "output"]
+_CHECK_COLUMNS = [*_CASE, "backend", "kernel", "outcome", "guaranteed", "max_ulp", "reason"]
+_TUNING_COLUMNS = [*_CASE, "verdict", "current", "proposed", "needs", "guaranteed", "bound_ulp", "note"]
 
 
 def check_html(checked: pd.DataFrame, most_rows: int = _MOST_ROWS) -> str:
@@ -43,7 +44,7 @@ def _digest(
     is_dull = {
         "file": rows.file.nunique() < 2,
         "output": not (rows.groupby(["file", "case"]).output.nunique() > 1).any(),
-        "kernel": not table.filter(["file", "case", "output", "backend"]).duplicated().any(),
+        "kernel": not table.filter([*_CASE, "backend"]).duplicated().any(),
     }
     shown = rows[[x for x in columns if not is_dull.get(x) and (rows[x] != "").any()]].head(
         most_rows

@@ -105,7 +105,7 @@ def _page(evidence: Evidence, files: list[str]) -> str:
     return environment.get_template("page.html").render(
         findings=found,
         gaps=evidence.gaps,
-        overview=overview(sweeps).to_json() if sweeps else None,
+        overview=overview(sweeps).to_json() if len(sweeps) > 1 else None,
         sections=sections,
         fixtures=fixtures,
         files=files[len(sweeps) :],
