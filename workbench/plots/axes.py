@@ -118,7 +118,9 @@ class FloatAxis:
         stride = max(math.ceil(self.length * math.log10(2) / most), 1)
         stride = next(each for each in (1, 2, 3, 5, 10, 15, 20, 25, 50, 100, 400) if each >= stride)
         powers = sorted(range(-323, 309), key=lambda power: (power % stride != 0, abs(power)))
-        powers = [power for power in powers if power % stride == 0]
+        powers = [
+            power for power in powers if power % stride == 0 or (stride > 10 and power % 10 == 0)
+        ]
         sizes = [digit * 10.0**power for digit in (1, 3)[: 1 + (stride == 1)] for power in powers]
         candidates = np.array([0.0, *(sign * size for size in sizes for sign in (1, -1))])
         candidates = candidates[(self.low <= candidates) & (candidates <= self.high)]

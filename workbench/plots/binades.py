@@ -74,7 +74,8 @@ def binade_map(measured: Sweep | pd.DataFrame, metric: str = "ulp") -> go.Figure
         margin={"t": 70, "b": bottom},
         coloraxis=scales.colour_axis(shown, limits),
         xaxis={
-            "title": "floor(log2 |x|)" + f", with zero and the subnormals at {first}" * (not columns[0]),
+            "title": "floor(log2 |x|)"
+            + f", with zero and the subnormals at {first}" * (not columns[0]),
             "range": first + columns[[0, -1]] * width - 0.5,
             "showgrid": False,
             **({"dtick": 1} if len(columns) * width < 20 else {}),

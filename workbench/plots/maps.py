@@ -179,7 +179,13 @@ def _shade_subnormals(panel: Panel, grid: Grid, dtype: str) -> None:
                 "textposition": "middle center",
             }
             label |= {"font": {"color": style.GREY, "size": 11}}
-            panel.add_shape(x0=left, x1=right, fillcolor="rgba(110, 119, 129, 0.08)", line={"width": 0}, label=label)
+            panel.add_shape(
+                x0=left,
+                x1=right,
+                fillcolor="rgba(110, 119, 129, 0.08)",
+                line={"width": 0},
+                label=label,
+            )
 
 
 def _draw_cells(

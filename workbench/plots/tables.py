@@ -11,7 +11,16 @@ from workbench.sweep_record import html_table
 _MOST_ROWS = 40
 _CASE = ["file", "case", "output"]
 _CHECK_COLUMNS = [*_CASE, "backend", "kernel", "outcome", "guaranteed", "max_ulp", "reason"]
-_TUNING_COLUMNS = [*_CASE, "verdict", "current", "proposed", "needs", "guaranteed", "bound_ulp", "note"]
+_TUNING_COLUMNS = [
+    *_CASE,
+    "verdict",
+    "current",
+    "proposed",
+    "needs",
+    "guaranteed",
+    "bound_ulp",
+    "note",
+]
 
 
 def check_html(checked: pd.DataFrame, most_rows: int = _MOST_ROWS) -> str:

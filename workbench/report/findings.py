@@ -33,12 +33,9 @@ class _Result(NamedTuple):
     def has(self, statuses: Iterable[str]) -> bool:
         return any(self.row.get(name, 0) for name in statuses)
 
-    @property
-    def size(self) -> str:
-        is_sample = not self.row["exhaustive"]
-        return "at least " * is_sample + brief_size(
-            self.row["max_finite_ulp"], is_lower_bound=is_sample
-        )
+
+def _size(row: Any, *, is_sample: bool) -> str:
+    return "at least " * is_sample + brief_size(row["max_finite_ulp"], is_lower_bound=is_sample)
 
 
 def of_sweeps(sweeps: Sequence[Sweep]) -> Iterator[Finding]:
@@ -57,7 +54,7 @@ def of_sweeps(sweeps: Sequence[Sweep]) -> Iterator[Finding]:
 
 def sizes(run: Sweep) -> str:
     rows = run.summary.to_dict("records")
-    return " · ".join(f"{row['backend']} {_Result(row, run.points).size} ULP" for row in rows)
+    return " · ".join(f"{x['backend']} {_size(x, is_sample=not x['exhaustive'])} ULP" for x in rows)
 
 
 def _device(row: Any) -> str:
@@ -67,7 +64,8 @@ def _device(row: Any) -> str:
 def _sentences(results: Sequence[_Result]) -> Iterator[str]:
     worst = max(results, key=lambda each: each.row["max_finite_ulp"])
     inputs = {name: worst.row.get(f"worst_{name}") for name in INPUT_NAMES}
-    yield f"The largest finite error is {worst.size} ULP, in {_called(worst.row | inputs)}."
+    size = _size(worst.row, is_sample=not all(each.row["exhaustive"] for each in results))
+    yield f"The largest finite error is {size} ULP, in {_called(worst.row | inputs)}."
     if len(results) > 1:
         close = sum(each.row["max_ulp"] <= 1 for each in results)
         yield f"{close} of {len(results)} ops are within 1 ULP at every input tried."
@@ -90,7 +88,7 @@ def _sentences(results: Sequence[_Result]) -> Iterator[str]:
         which = "every op" if len(widened) == len(results) else _ops(widened)
         yield f"It computes {which} in {formats}, and rounds at the end."
     if formulas := [each for each in results if each.row["kernel"] == "formula"]:
-        yield f"The figures for {_ops(formulas)} are of the workbench's formula, not of a built-in."
+        yield f"The figures for {_ops(formulas)} are of the workbench's formulas."
 
 
 def _example(tables: Iterable[pd.DataFrame]) -> str:
