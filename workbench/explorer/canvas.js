@@ -20,7 +20,7 @@ function render({ model, el }) {
     <details><summary>Python for this view <button>Copy</button></summary><pre></pre></details>`;
   const part = (selector) => el.querySelector(selector);
   const plot = part(".wb-plot");
-  let number, isDragging = false, isListening = false;
+  let number, width, isDragging = false, isListening = false;
   const send = (kind, more) => model.send({ kind, number, ...more });
 
   async function draw() {
@@ -71,7 +71,10 @@ function render({ model, el }) {
   plot.addEventListener("mousedown", () => (isDragging = true), true);
   window.addEventListener("mouseup", release, true);
   const sizes = new ResizeObserver(() => {
-    if (plot.clientWidth) isListening ? plotly.Plots.resize(plot).then(draw) : draw();
+    if (plot.clientWidth === width) return; // a change of height needs no new layout
+    width = plot.clientWidth;
+    if (width && isListening) plotly.Plots.resize(plot).then(draw);
+    else draw();
   });
   sizes.observe(el);
   model.on("change:picture", draw);
