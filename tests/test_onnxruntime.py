@@ -80,6 +80,8 @@ def test_reductions(op, attrs):
         ("cast", [[1.5, -3]], {"out_dtype": "bfloat16"}),
         ("cast", [[1.5, -3]], {"dtype": "float8_e4m3fn", "out_dtype": "float32"}),
         ("quantize_linear", [[1, -3], 0.5, 4], {"dtype": ("f32", "f32", "int8")}),
+        ("quantize_linear", [[1, -3, 2], 0.5, 1], {"dtype": ("f32", "f32", "int4")}),
+        ("dequantize_linear", [[1, -3, 7], 0.5, 1], {"dtype": ("int4", "f32", "int4")}),
         ("dequantize_linear", [[1, -3], 0.5, 4], {"dtype": ("int8", "f32", "int8")}),
     ],
 )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.exceptions import Unsupported, require_extra
-from workbench.formats import Array
+from workbench.formats import Array, find_format
 
 CPU = "CPUExecutionProvider"
 _OPSET, _IR_VERSION = 24, 11
@@ -28,8 +28,12 @@ def runtime() -> ModuleType:
     return module
 
 
+def _onnx() -> ModuleType:
+    return require_extra("onnx", "onnxruntime")
+
+
 def element_type(dtype: DType) -> int:
-    return require_extra("onnx", "onnxruntime").helper.np_dtype_to_tensor_dtype(dtype)
+    return _onnx().helper.np_dtype_to_tensor_dtype(dtype)
 
 
 class Session:
@@ -54,7 +58,7 @@ class Session:
             except Exception as error:  # the runtime's errors have no base class of their own
                 raise Unsupported(f"There is no {what}: {_reason(error)}") from error
             if provider == CPU:
-                self.steps = list(require_extra("onnx", "onnxruntime").load(rewritten).graph.node)
+                self.steps = list(_onnx().load(rewritten).graph.node)
         if provider not in self._session.get_providers():
             raise Unsupported(f"There is no {what}: the provider could not be loaded.")
 
@@ -69,26 +73,25 @@ class Session:
 
     def run(self, inputs: Sequence[Array], dtype: DType, shape: tuple[int, ...]) -> Array:
         """Arrays are bound by address, since the runtime's own `run` lacks ml_dtypes' formats."""
-        inputs = [np.require(each, requirements=["C", "A"]) for each in inputs]
         result = np.empty(shape, dtype)
         if result.size == 0:
             return result
-        binding = self._session.io_binding()
+        binding, buffers = self._session.io_binding(), list(map(_packed, inputs))
         try:
             for position, each in enumerate(inputs):
-                binding.bind_input(f"x{position}", *_memory(each))
-            binding.bind_output("result", *_memory(result))
+                binding.bind_input(f"x{position}", *_memory(each, buffers[position]))
+            binding.bind_output("result", *_memory(result, result))
             self._session.run_with_iobinding(binding)
         except RuntimeError as error:
             raise Unsupported(f"{self.what} refused these inputs: {_reason(error)}") from error
-        return result
+        return _unpacked(result)
 
 
 @lru_cache(maxsize=64)
 def load_session(
     operator: str, attributes: Attributes, inputs: tuple[DType, ...], out: DType, provider: str
 ) -> Session:
-    helper = require_extra("onnx", "onnxruntime").helper
+    helper = _onnx().helper
     names = [f"x{position}" for position in range(len(inputs))]
     *taken, returned = (
         helper.make_tensor_value_info(name, element_type(dtype), None)
@@ -103,8 +106,27 @@ def load_session(
     return Session(model, provider, f"{operator} of {inputs[0]} on onnxruntime's {provider}")
 
 
-def _memory(array: Array) -> tuple[Any, ...]:
-    return "cpu", 0, element_type(array.dtype), array.shape, array.ctypes.data
+def _memory(tensor: Array, buffer: Array) -> tuple[Any, ...]:
+    return "cpu", 0, element_type(tensor.dtype), tensor.shape, buffer.ctypes.data
+
+
+def _is_packed(array: Array) -> bool:
+    """NumPy gives each 4-bit value a byte, where ONNX puts two in one."""
+    return array.dtype != np.bool_ and find_format(array.dtype).bits < 8
+
+
+def _packed(array: Array) -> Array:
+    if _is_packed(array):
+        return np.frombuffer(_onnx().numpy_helper.from_array(array).raw_data, np.uint8)
+    return np.require(array, requirements=["C", "A"])
+
+
+def _unpacked(result: Array) -> Array:
+    if not _is_packed(result):
+        return result
+    tensor = _onnx().numpy_helper.from_array(result)
+    tensor.raw_data = result.tobytes()[: len(tensor.raw_data)]
+    return _onnx().numpy_helper.to_array(tensor)
 
 
 def _reason(error: Exception) -> str:
