@@ -109,7 +109,6 @@ class NumPy(Interpreter):
     ) -> Array:
         functions = {**_STRUCTURAL, **self.primitives(compute), "flush": compute.flush}
         flat = [each.ravel() for each in arrays]
-        result = np.empty(arrays[0].size, out_format.dtype)
         constants: dict[int, Array] = {}
 
         def visit(step: Expression, operands: Sequence[Array]) -> Array:
@@ -123,6 +122,11 @@ class NumPy(Interpreter):
             return value if step.name in CONDITIONS else convert(value, compute)
 
         with np.errstate(all="ignore"):
+            is_one_ufunc = isinstance(functions.get(root.name), np.ufunc)
+            if is_one_ufunc and all(each.name == "input" for each in root.operands):
+                rows = slice(None)  # no temporaries to keep in the cache, and no need for the GIL
+                return convert(fold(root, visit), out_format).reshape(arrays[0].shape)
+            result = np.empty(arrays[0].size, out_format.dtype)
             for rows in chunks(flat):
                 result[rows] = convert(fold(root, visit), out_format)
         return result.reshape(arrays[0].shape)

@@ -39,26 +39,29 @@ def _turns(step: float, count: int) -> Array:
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def _add_angles(x: Array, turns: Array, has_sine: bool, has_cosine: bool) -> Array:
-    """The sine, the cosine or their quotient, from each row's first angle and the turns after."""
-    values = np.empty_like(x)
-    for row in range(len(x)):
-        first_sine, first_cosine = math.sin(x[row, 0]), math.cos(x[row, 0])
-        for k in range(x.shape[1]):
+def _add_angles(
+    firsts: Array, turns: Array, has_sine: bool, has_cosine: bool
+) -> tuple[Array, Array]:
+    """The sine, the cosine or their quotient of each first angle plus each turn; which cancel."""
+    values = np.empty((len(firsts), turns.shape[1]))
+    has_cancelled = np.empty(values.shape, np.bool_)
+    for row, first in enumerate(firsts):
+        first_sine, first_cosine = math.sin(first), math.cos(first)
+        for k in range(turns.shape[1]):
             sine = first_sine * turns[0, k] + first_cosine * turns[1, k] if has_sine else 1.0
             cosine = first_cosine * turns[0, k] - first_sine * turns[1, k] if has_cosine else 1.0
-            value = sine / cosine if has_sine and has_cosine else sine * cosine
+            values[row, k] = sine / cosine if has_sine and has_cosine else sine * cosine
             # Each sum is right to 2^-51, which is within the margin unless it has cancelled.
-            values[row, k] = value if min(abs(sine), abs(cosine)) > 2.0**-7 else np.nan
-    return values
+            has_cancelled[row, k] = min(abs(sine), abs(cosine)) <= 2.0**-7
+    return values, has_cancelled
 
 
-def _by_angle_addition(function: np.ufunc) -> Callable[[Array, float], Array]:
-    def screen_grid(x: Array, step: float) -> Array:
-        turns = _turns(step, x.shape[1])
-        values = _add_angles(x, turns, function is not np.cos, function is not np.sin).ravel()
-        cancelled = np.flatnonzero(np.isnan(values))
-        values[cancelled] = function(x.ravel()[cancelled])
+def _by_angle_addition(function: np.ufunc) -> Callable[[Array, float, int], Array]:
+    def screen_grid(firsts: Array, step: float, count: int) -> Array:
+        parts = (function is not np.cos, function is not np.sin)
+        values, has_cancelled = _add_angles(firsts, _turns(step, count), *parts)
+        rows, columns = np.divmod(np.flatnonzero(has_cancelled), count)
+        values[rows, columns] = function(firsts[rows] + step * columns)
         return values
 
     return screen_grid

@@ -5,6 +5,7 @@ ends have one sign and one ULP, then so has the block, and its exact values, cou
 either almost constant or follow a polynomial whose error Cauchy's estimate bounds.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numba
@@ -33,7 +34,9 @@ class Models(NamedTuple):
     ulps: Array
     coefficients: Array  # the constant first
     sizes: Array  # the smaller and the larger magnitude at the ends, in ULPs
+    is_flat: Array  # the exact values are one, to far within the accuracy of ulp_error
     slopes: Array  # 1 where the exact values rise, -1 where they fall, 0 if that is not known
+    screen: Callable[[Array], Array] | None  # of blocks by number, where the op has a quick one
 
 
 def has_blocks(call: Call, batch: Batch) -> bool:
@@ -75,7 +78,19 @@ def fit(call: Call, blocks: Array) -> Models:
         holds = is_one_piece & (is_special | has_one_ulp & (is_flat | is_smooth))
         coefficients = _interpolate(rises, start, is_smooth & ~is_flat)
         slopes = np.where(is_one_piece & has_one_ulp, np.sign(rises[-1]), 0)
-    return Models(holds, first, ulp, coefficients, sizes.T, slopes)
+    screen = _quick_screen(call, blocks)
+    return Models(holds, first, ulp, coefficients, sizes.T, is_flat, slopes, screen)
+
+
+def _quick_screen(call: Call, blocks: Array) -> Callable[[Array], Array] | None:
+    assert call.op.smoothness is not None
+    screen_grid, pairs = call.op.smoothness.screen_grid, FLOAT32.widen(blocks[:, :2])
+    if screen_grid is None or call.out_format != FLOAT32 or not np.isfinite(pairs).all():
+        return None
+    steps = pairs[:, 1] - pairs[:, 0]
+    if (steps != steps[0]).any():
+        return None
+    return lambda chosen: screen_grid(pairs[chosen, 0], float(steps[0]), BLOCK)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -112,22 +127,14 @@ def in_registers(c: Array) -> tuple[float, ...]:
 def block_truth(call: Call, models: Models, chosen: Array, x: Array) -> Truth:
     """The truth for the `chosen` blocks, whose widened inputs are `x`."""
     if not models.holds[chosen].any():
-        return find_truth(call, [x], screened=_grid_screen(call, x))
+        screened = models.screen(chosen).ravel() if models.screen else None
+        return find_truth(call, [x], screened=screened)
     truth, doubtful = Truth(*np.empty((4, len(x)))), np.empty(len(x), np.bool_)
     _expand(chosen, *models[:4], *(each.reshape(-1, BLOCK) for each in (*truth, doubtful)))
     if len(rows := np.flatnonzero(doubtful)):
         for column, values in zip(truth, find_truth(call, [x[rows]]), strict=True):
             column[rows] = values
     return truth
-
-
-def _grid_screen(call: Call, x: Array) -> Array | None:
-    assert call.op.smoothness is not None
-    screen_grid, blocks = call.op.smoothness.screen_grid, x.reshape(-1, BLOCK)
-    steps = blocks[:, 1] - blocks[:, 0] if np.isfinite(blocks[:, :2]).all() else None
-    if screen_grid is None or steps is None or (steps != steps[0]).any():
-        return None
-    return screen_grid(blocks, float(steps[0])).ravel()
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"contract"})

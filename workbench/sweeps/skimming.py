@@ -1,10 +1,10 @@
-"""The quick look at modelled blocks. Every result is read, but few blocks need scoring in full.
+"""The quick look at blocks whose exact values come cheap. Every result is read, but few are scored.
 
-A block is plain if each result is clearly `correct` or clearly `inexact`. All that a tally needs of
-it are a count and a sum, unless it may hold a witness or one of the largest errors.
+A block is plain if it can hold no status but `correct` and `inexact`. All that a tally needs of it
+are a count and a sum, and the few rows that `picking` finds.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numba
 import numpy as np
@@ -13,75 +13,82 @@ from workbench.formats import FLOAT32, Array
 from workbench.metrics import Status
 from workbench.sampling import BLOCK
 from workbench.sweeps.blocks import DOUBT, Models, in_registers, polynomial
-from workbench.sweeps.tally import MOST_WORST, Tally, size_key
+from workbench.sweeps.tally import Tally, size_key
 
 _SIGN, _INFINITY = 0x8000_0000, 0x7F80_0000
-# Errors under this are zero to within the accuracy of ulp_error, so their order means nothing.
-_NEGLIGIBLE = 1e-7
+_EXPONENT_BITS, _FRACTION_BITS = 0x7FF << 52, (1 << 52) - 1
+_NEXT_TO_POWER_OF_TWO = 1 << 12  # steps of float64: 2^-40 of the value, over the screen's margin
+_SCREENED_AT_ONCE = 32  # blocks: a megabyte of float64
 
 
 class Skim(NamedTuple):
+    """Each array has an entry per block. Errors are magnitudes."""
+
     is_plain: Array
-    largest: Array  # of the ULP errors' magnitudes
-    total: Array
+    is_close: Array  # an error is too near half a ULP to tell the status
     inexact: Array
+    total: Array  # of the ULP errors
+    largest: Array  # four rows: in ULPs, absolute, and relative from below and from above
+
+    @classmethod
+    def empty(cls, count: int) -> Self:
+        flags, inexact = np.zeros((2, count), bool), np.zeros(count, np.int64)
+        return cls(flags[0], flags[1], inexact, np.zeros(count), np.zeros((4, count)))
 
 
-def skim(models: Models, blocks: Array, results: Array) -> Skim:
-    count = len(blocks)
-    found = Skim(np.zeros(count, bool), np.zeros(count), np.zeros(count), np.zeros(count, np.int64))
-    _skim(results.astype(np.float32, copy=False).reshape(-1, BLOCK), *models[:4], *found)
+def skim(models: Models, blocks: Array, results: list[Array]) -> list[Skim]:
+    """For each kernel's results, as float32 in the shape of `blocks`."""
+    found = [Skim.empty(len(blocks)) for _ in results]
+    for result, own in zip(results, found, strict=True):
+        _skim_modelled(result, *models[:6], *own)
+    others = np.flatnonzero(~models.holds)
+    for start in range(0, len(others) if models.screen else 0, _SCREENED_AT_ONCE):
+        assert models.screen is not None
+        exacts = models.screen(chosen := others[start : start + _SCREENED_AT_ONCE])
+        for result, own in zip(results, found, strict=True):
+            _skim_screened(result, chosen, exacts, *own)
     # Only there can an inexact result be a flushed_input.
     has_subnormals = FLOAT32.is_subnormal(blocks[:, 1])
-    found.is_plain[has_subnormals & (found.inexact > 0)] = False
+    for own in found:
+        own.is_plain[has_subnormals & (own.is_close | (own.inexact > 0))] = False
     return found
 
 
-def needs_scoring(found: Skim, models: Models, starts: Array) -> Array:
-    """The blocks that are not plain, or that may hold a witness. A bin begins at each start."""
-    needed = ~found.is_plain
-    errors = np.where(needed, -1.0, found.largest)
-    _mark_witnesses(needed, starts, errors, models.ulps, models.sizes)
-    worst = np.argsort(-errors, kind="stable")[:MOST_WORST]
-    needed[worst[errors[worst] > _NEGLIGIBLE]] = True
-    return needed
-
-
-def add_plain(tally: Tally, found: Skim, bins: Array, is_left: Array) -> None:
-    """Count the blocks that were not scored in full."""
-    at, inexact = tally.bins.searchsorted(bins[is_left]), found.inexact[is_left]
+def add_plain(tally: Tally, found: Skim, bins: Array, unscored: Array) -> None:
+    """Count what was not scored: so many rows of each block."""
+    at, is_left = tally.bins.searchsorted(bins), unscored > 0
+    inexact = np.where(is_left, found.inexact, 0)
     np.add.at(tally.counts[:, Status.inexact], at, inexact)
-    np.add.at(tally.counts[:, Status.correct], at, BLOCK - inexact)
-    np.add.at(tally.finite, at, BLOCK)
-    np.add.at(tally.total, at, found.total[is_left])
+    np.add.at(tally.counts[:, Status.correct], at, unscored - inexact)
+    np.add.at(tally.finite, at, unscored)
+    np.add.at(tally.total, at, np.where(is_left, found.total, 0.0))
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _mark_witnesses(needed: Array, starts: Array, errors: Array, ulps: Array, sizes: Array) -> None:
-    for n in range(len(starts) - 1):
-        own = slice(starts[n], starts[n + 1])
-        needed[starts[n] + np.argmax(errors[own])] = True
-        if errors[own].max() > _NEGLIGIBLE:
-            counts = errors[own] > 0
-            needed[starts[n] + np.argmax(np.where(counts, errors[own] * ulps[own], 0.0))] = True
-            # A block's largest relative error is between these.
-            at_least = np.where(counts, errors[own] / sizes[own, 1], 0.0)
-            at_most = np.where(counts, errors[own] / sizes[own, 0], 0.0)
-            needed[starts[n] + np.argmax(at_least)] = True
-            needed[own] |= at_most > at_least.max() * (1 + 2.0**-10)
+@numba.njit(inline="always")
+def _size(key: int) -> float:
+    return np.int64(key).view(np.float64)  # type: ignore[return-value]
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
-def _skim(
+@numba.njit(inline="always")
+def per_float32_ulp(exact: float) -> float:
+    """One over the ULP of a value in float32's normal range, without a division."""
+    return _size((2 * 1023 + 23 << 52) - (size_key(exact) & _EXPONENT_BITS))
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+def _skim_modelled(
     results: Array,
     holds: Array,
     firsts: Array,
     ulps: Array,
     coefficients: Array,
+    sizes: Array,
+    is_flat: Array,
     is_plain: Array,
-    largest: Array,
-    total: Array,
+    is_close: Array,
     inexact: Array,
+    total: Array,
+    largest: Array,
 ) -> None:
     for block in np.flatnonzero(holds):
         values, first = results[block], firsts[block]
@@ -102,13 +109,53 @@ def _skim(
 
         own, per_ulp = in_registers(coefficients[block]), 1 / ulps[block]
         top, error_sum, above, near_or_above = size_key(0.0), 0.0, 0, 0
+        if lowest == highest and is_flat[block]:  # all errors are those at the ends, or between
+            start = abs(values[0] * per_ulp - own[0])
+            end = abs(values[0] * per_ulp - polynomial(own, BLOCK - 1.0))
+            top, error_sum = size_key(max(start, end)), BLOCK * (start + end) / 2
+            above = BLOCK * (min(start, end) > 0.5 + DOUBT)
+            near_or_above = BLOCK * (max(start, end) > 0.5 - DOUBT)
+        else:
+            for k in range(BLOCK):
+                error = abs(values[k] * per_ulp - polynomial(own, np.float64(k)))
+                top = max(top, size_key(error))
+                error_sum += error
+                above += error > 0.5 + DOUBT
+                near_or_above += error > 0.5 - DOUBT
+        is_plain[block] = least > 0 or near_or_above == 0  # a wrong zero may be a flush
+        is_close[block], inexact[block], total[block] = above != near_or_above, above, error_sum
+        if top:
+            size = _size(top)
+            largest[:, block] = size, size / per_ulp, size / sizes[block, 1], size / sizes[block, 0]
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+def _skim_screened(
+    results: Array,
+    chosen: Array,
+    exacts: Array,
+    is_plain: Array,
+    is_close: Array,
+    inexact: Array,
+    total: Array,
+    largest: Array,
+) -> None:
+    for n, block in enumerate(chosen):
+        values, own = results[block], exacts[n]
+        top = top_absolute = top_relative = size_key(0.0)
+        error_sum, above, near_or_above, unsure = 0.0, 0, 0, 0
         for k in range(BLOCK):
-            error = abs(values[k] * per_ulp - polynomial(own, np.float64(k)))
-            top = max(top, size_key(error))
+            size, absolute = abs(own[k]), abs(values[k] - own[k])
+            error = absolute * per_float32_ulp(size)
+            top, top_absolute = max(top, size_key(error)), max(top_absolute, size_key(absolute))
+            top_relative = max(top_relative, size_key(absolute / size))
             error_sum += error
             above += error > 0.5 + DOUBT
             near_or_above += error > 0.5 - DOUBT
-        # A wrong zero may be a flush.
-        is_plain[block] = above == near_or_above and (least > 0 or above == 0)
-        largest[block], total[block] = np.int64(top).view(np.float64), error_sum
-        inexact[block] = above
+            fraction = (size_key(size) + _NEXT_TO_POWER_OF_TWO) & _FRACTION_BITS
+            is_ordinary = (size > 2.0**-126) & (size < 2.0**127) & (absolute < np.inf)
+            unsure += (fraction < 2 * _NEXT_TO_POWER_OF_TWO) | (not is_ordinary)
+        is_plain[block] = unsure == 0
+        is_close[block], inexact[block], total[block] = above != near_or_above, above, error_sum
+        relative = _size(top_relative)
+        largest[:, block] = _size(top), _size(top_absolute), relative, relative

@@ -20,6 +20,7 @@ from workbench.references import find_truth
 from workbench.sampling import BLOCK, Batch, Span
 from workbench.sweeps import blocks, skimming
 from workbench.sweeps.edges import NON_MONOTONIC, Edges, add_scored, backward_steps, no_edges
+from workbench.sweeps.picking import pick_rows
 from workbench.sweeps.tally import Tally
 from workbench.verdicts import bounder_of
 
@@ -104,19 +105,23 @@ class Surveyor:
             pieces = self._all_pieces(batch)
 
         for piece in pieces:
-            errors = Errors.empty(len(piece.truth.exact))
             for n, (result, (tally, edges)) in enumerate(zip(results, found, strict=True)):
-                wide = call.out_format.widen(piece.of(result))
-                score_rows(errors, call, piece.inputs, piece.truth, wide)
-                tally.add(piece.starts, piece.bins, errors, [*piece.inputs, wide])
+                errors, columns = self._score(piece, result, tally)
                 if self.contract:
-                    verdicts = judge(self.bounders[n](piece.inputs), wide)
-                    tally.add_verdicts(piece.starts, piece.bins, verdicts, [*piece.inputs, wide])
+                    verdicts = judge(self.bounders[n](piece.inputs), columns[-1])
+                    tally.add_verdicts(piece.starts, piece.bins, verdicts, columns)
                 if self.finds_edges:
                     add_scored(edges, _ranks(batch, piece), errors, self.max_ulp)
         if self.finds_edges:
             self._add_backward_steps(batch, results, slopes, found)
         return found
+
+    def _score(self, piece: Piece, result: Array, tally: Tally) -> tuple[Errors, list[Array]]:
+        errors = Errors.empty(len(piece.truth.exact))
+        columns = [*piece.inputs, self.call.out_format.widen(piece.of(result))]
+        score_rows(errors, self.call, piece.inputs, piece.truth, columns[-1])
+        tally.add(piece.starts, piece.bins, errors, columns)
+        return errors, columns
 
     def _all_pieces(self, batch: Batch) -> Iterator[Piece]:
         for rows in chunks(batch.inputs):
@@ -137,12 +142,20 @@ class Surveyor:
         """Count the plain blocks, and yield the others."""
         x, starts = batch.inputs[0].reshape(-1, BLOCK), batch.starts // BLOCK
         bins = np.repeat(batch.bins, np.diff(starts))
-        skims = [skimming.skim(models, x, each) for each in results]
-        needed = np.any([skimming.needs_scoring(each, models, starts) for each in skims], axis=0)
+        values = [each.astype(np.float32, copy=False).reshape(x.shape) for each in results]
+        skims = skimming.skim(models, x, values)
+        needed = ~np.all([each.is_plain for each in skims], axis=0)
         if self.finds_edges and self.max_ulp is not None:
-            needed |= np.max([each.largest for each in skims], axis=0) > self.max_ulp - blocks.DOUBT
-        for skim, (tally, _) in zip(skims, found, strict=True):
-            skimming.add_plain(tally, skim, bins, ~needed)
+            largest = np.max([each.largest[0] for each in skims], axis=0)
+            needed |= largest > self.max_ulp - blocks.DOUBT
+        for skim, own, (tally, _) in zip(skims, values, found, strict=True):
+            rows = pick_rows(skim, models, own, starts, ~needed)
+            unscored = BLOCK * ~needed - np.bincount(rows // BLOCK, minlength=len(x))
+            skimming.add_plain(tally, skim, bins, unscored)
+            if len(rows):
+                wide = [self.call.formats[0].widen(x.ravel()[rows])]
+                truth, cuts = find_truth(self.call, wide), rows.searchsorted(batch.starts)
+                self._score(Piece(rows, 1, cuts, batch.bins, wide, truth), own, tally)
 
         numbers = np.flatnonzero(needed)
         for start in range(0, len(numbers), CHUNK // BLOCK):

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeVar
 
+import numpy as np
+
 from workbench.exceptions import BadInput, DeviceError
 from workbench.sampling import Batch
 from workbench.sweeps.surveying import Findings, Surveyor
@@ -70,6 +72,9 @@ def hired(workers: Any, surveyor: Surveyor) -> Iterator[Workers]:
     if not isinstance(count, Integral) or count < 1:
         raise BadInput(f"workers must be a positive number or a Dask Client, not {workers!r}.")
     machine = surveyor.machine()
+    # glibc keeps twice the largest block that it has freed, up to this size. Otherwise each
+    # batch's arrays go back to the system, and their page faults cost a fifth of the time.
+    np.empty(2**25 - 2**13, np.uint8)
     # One more thread waits for the device while the others score.
     waits = any(each["backend"].startswith("webgpu") for each in machine["labels"])
     with ThreadPoolExecutor(int(count) + waits, thread_name_prefix="sweep") as executor:
