@@ -80,14 +80,18 @@ class FloatFormat(_Format):
         return np.inf if self.has_infinity else np.nan
 
     def is_subnormal(self, values: Array) -> Array:
-        size = np.abs(self.widen(values))
-        return (size < self.smallest_normal) & (size > 0)
+        """`values` may be held in a wider dtype. Their bits are in the order of their sizes."""
+        bits, sign = _bits_and_sign(values)
+        size, normal = bits & ~sign, np.array(self.smallest_normal, values.dtype).view(bits.dtype)
+        return (size < normal) & (size > 0)
 
     def flush(self, values: Array) -> Array:
         """Replace subnormals by zeros of their sign."""
-        wide = self.widen(values)
-        zeros = np.copysign(0.0, wide) if self.has_negative_zero else np.zeros_like(wide)
-        return np.where(self.is_subnormal(wide), zeros.astype(values.dtype), values)
+        bits, sign = _bits_and_sign(values)
+        flushed = np.array(bits)
+        if (where := self.is_subnormal(values)).any():
+            np.copyto(flushed, bits & sign if self.has_negative_zero else 0, where=where)
+        return flushed.view(values.dtype)
 
     def holds(self, other: "FloatFormat") -> bool:
         """Whether every value of `other` is a value of this format."""
@@ -135,3 +139,8 @@ class IntegerFormat(_Format):
 
 
 Format = FloatFormat | IntegerFormat
+
+
+def _bits_and_sign(floats: Array) -> tuple[Array, Any]:
+    bits = floats.view(f"u{floats.itemsize}")
+    return bits, bits.dtype.type(1 << 8 * floats.itemsize - 1)

@@ -116,9 +116,8 @@ def _round(value: Fraction | float, target: FloatFormat) -> float:
 
 
 def _store_integers(array: Array, target: IntegerFormat) -> Array:
-    if array.dtype.kind not in "iuO":
-        array = array.astype(np.float64)
     with np.errstate(invalid="ignore"):
+        array = array if array.dtype.kind in "iuO" else array.astype(np.float64)
         fractional = array[array % 1 != 0]
     if fractional.size:
         raise BadInput(f"{float(fractional[0])} is not an integer, so {target} cannot hold it.")
