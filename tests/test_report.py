@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from IPython.core.formatters import DisplayFormatter
 
 import workbench as wb
 from workbench.backends import BACKENDS
 from workbench.cli import main
-from workbench.plots.tables import CheckTable, TuningTable
 from workbench.report import gathering, write_report
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -112,10 +112,13 @@ def test_bad_requests_name_their_cause_and_write_nothing(words, cause, tmp_path,
 def test_sweeps_checks_and_tunings_display_their_findings():
     shown = wb.sweep("exp", dtype="f16", backend="numpy+ftz")._repr_html_()
     assert all(each in shown for each in ("all 65,536", "flushed_output", "<svg"))
-    checked = CheckTable(wb.check(FIXTURES / "tan"))
-    assert f"<b>{len(checked)} pass</b>" in checked._repr_html_()
-    assert type(checked[["case"]]) is pd.DataFrame
-    assert "<th" in TuningTable(wb.tune(FIXTURES / "tan"))._repr_html_()
+    checked = wb.check(FIXTURES / "tan")
+    assert f"<b>{len(checked)} pass</b>" in DisplayFormatter().format(checked)[0]["text/html"]
+    assert type(checked) is pd.DataFrame
+    assert "digest" in checked[["case", "digest"]]._repr_html_()
+    del checked["outcome"]
+    assert "<b>" not in checked._repr_html_()
+    assert "rows, " in wb.tune(FIXTURES / "tan")._repr_html_()
 
 
 def test_a_broken_contract_is_a_finding(tmp_path):

@@ -1,7 +1,8 @@
 """Checks and tunings as HTML: their counts, then the columns that matter, the worst rows first."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import PurePath
 
 import pandas as pd
@@ -62,15 +63,13 @@ def _digest(
     return f"<p><b>{html.escape(heading)}</b></p>{html_table(shown)}<p><small>{size}</small></p>"
 
 
-class CheckTable(pd.DataFrame):
-    """A DataFrame that only displays differently. Whatever is derived from it is a plain one."""
+def shown_as(table: pd.DataFrame, to_html: Callable[[pd.DataFrame], str]) -> pd.DataFrame:
+    """Have notebooks display this one DataFrame so. What is derived from it displays as usual."""
 
-    def _repr_html_(self) -> str | None:
-        return check_html(self) if {*_CHECK_COLUMNS, "software", "audit"} <= {*self} else None
+    def display() -> str | None:
+        with suppress(AttributeError, KeyError):  # the user has taken a column out
+            return to_html(table)
+        return pd.DataFrame._repr_html_(table)  # type: ignore[operator]
 
-
-class TuningTable(pd.DataFrame):
-    """As CheckTable, for what `tune` returns."""
-
-    def _repr_html_(self) -> str | None:
-        return tuning_html(self) if {*_TUNING_COLUMNS, "faults"} <= {*self} else None
+    object.__setattr__(table, "_repr_html_", display)
+    return table

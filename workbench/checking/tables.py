@@ -9,6 +9,7 @@ import pandas as pd
 
 from workbench.checking import wording
 from workbench.checking.contenders import find_contenders, is_gpu
+from workbench.checking.displays import check_html, shown_as
 from workbench.checking.graphs import plan
 from workbench.checking.trials import Run, Trial, output_chunks, shares_terms, try_case
 from workbench.exceptions import BadInput, Unsupported, unknown_name
@@ -53,7 +54,7 @@ def check(
         for trial in try_case(case, contenders)
         for row in trial_rows(fixture, trial)
     ]
-    return pd.DataFrame(rows)
+    return shown_as(pd.DataFrame(rows), check_html)
 
 
 def is_success(checked: pd.DataFrame) -> bool:

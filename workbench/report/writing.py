@@ -10,13 +10,13 @@ import jinja2
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
+from workbench.checking.displays import check_html
 from workbench.checking.reports import printable
 from workbench.exceptions import BadInput
 from workbench.files import check_writable, replacing
 from workbench.plots import overview, tolerance_chart
 from workbench.plots.encoding import to_json
 from workbench.plots.maps import draw_map
-from workbench.plots.tables import check_html
 from workbench.report import findings
 from workbench.report.gathering import Evidence, Subject, gather
 from workbench.storage import save

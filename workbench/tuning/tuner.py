@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from workbench.checking.contenders import Contender, find_contenders
+from workbench.checking.displays import shown_as, tuning_html
 from workbench.checking.reports import device_name
 from workbench.checking.tables import trial_rows
 from workbench.checking.trials import try_case
@@ -97,7 +98,7 @@ def tune(
         _write(drafts)
         table["written"] = table.changes
     table.attrs["diff"] = "".join(_diff(*each) for each in drafts)
-    return table
+    return shown_as(table, tuning_html)
 
 
 def _grouped(
