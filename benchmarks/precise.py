@@ -17,7 +17,6 @@ from peers import Scorecard
 
 import workbench as wb
 from workbench.backends.precise import PRECISE_OPS, precise_source
-from workbench.costs import cost as measure_cost
 from workbench.formats import FORMATS
 
 DATA = Path(__file__).resolve().parents[1] / "data"
@@ -81,7 +80,7 @@ def accuracy(card, ops, folder, samples):
 def cost(card, ops):
     for op in ops:
         over = [(0.1, 10), (-10, 10)] if op == "pow" else (0.1, 10) if op == "log" else (-10, 10)
-        table = measure_cost(op, backend="webgpu", kernel=[None, "precise"], over=over, repeats=9)
+        table = wb.cost(op, backend="webgpu", kernel=[None, "precise"], over=over, repeats=9)
         shown = table[[*COST_KEY, "software", "max_finite_ulp", "ns_per_element", "relative_cost"]]
         record(shown.round(3), DATA / "precise-cost.csv", COST_KEY)
         usual, precise = table.itertuples()

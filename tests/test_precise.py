@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from values import random_bits
 
@@ -99,6 +100,17 @@ def test_the_constants_are_those_that_the_script_derives():
 
 
 @pytest.mark.usefixtures("adapter")
+@pytest.mark.parametrize("op", PRECISE_OPS)
+def test_each_heading_is_the_record_of_this_very_code(op, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    digest = runpy.run_path(str(ROOT / "benchmarks/precise.py"))["code_digest"]
+    record = pd.read_csv(ROOT / "data/precise.csv").query("op == @op")
+    assert record.code.tolist() == [digest(op, each) for each in record["dtype"]]
+    worst = record[record["dtype"] == "float32"].sort_values("max_ulp").iloc[-1]
+    heading = f"{np.ceil(worst.max_ulp * 1000) / 1000:.3f} ULP, at {worst.worst.replace(' ', ', ')}"
+    assert heading in wgsl_source(op)
+
+
 def test_other_ops_and_formats_keep_their_kernel_and_say_so():
     def labels(op, *inputs, **options):
         row = wb.measure(op, *inputs, backend="webgpu", kernel="precise", **options).iloc[0]
