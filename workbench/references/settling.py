@@ -93,8 +93,8 @@ def _settle(
         is_accurate = doubt <= _ACCURACY * min(ulp, size)
         if bounds is not None:
             is_exact &= bounds[i] == 0
-            is_accurate &= bounds[i] <= min(_BOUND_IN_ULPS * ulp, _BOUND_RELATIVE * size)
             doubt += bounds[i]
+            is_accurate = doubt <= min(_BOUND_IN_ULPS * ulp, _BOUND_RELATIVE * size)
         toward_midpoint = abs(outward) if part == 0 else outward if part > 0 else -outward
         to_midpoint = abs((0.5 - abs(part)) * ulp - toward_midpoint)
         to_power_of_two = min(abs(size - binade + outward), abs(2 * binade - size - outward))
