@@ -1,29 +1,24 @@
-"""Time `wb.allowed` on a million inputs: python benchmarks/contracts.py [OP ...]"""
+"""`wb.allowed` on a million float32 inputs from -3 to 3."""
 
 import sys
 from functools import partial
-from timeit import repeat
 
 import numpy as np
+from peers import Scorecard, best_time
 
 import workbench as wb
-from workbench.backends.cpu import processor_name
 from workbench.ops import find_op
 
-COUNT = 1_000_000
 OPS = ("add", "exp", "log", "tan", "pow", "tanh", "asin", "sigmoid", "gelu_tanh", "gelu", "erf")
 
-
-def main(names):
-    random = np.random.default_rng(0)
-    print(f"Seconds for {COUNT:,} float32 inputs in [-3, 3], best of 3, on {processor_name()}")
-    print(f"{'op':12}{'wgsl':>8}{'webnn':>8}")
-    for name in names:
-        inputs = random.uniform(-3, 3, (find_op(name).arity, COUNT)).astype(np.float32)
-        calls = (partial(wb.allowed, name, *inputs, contract=each) for each in ("wgsl", "webnn"))
-        seconds = (min(repeat(call, number=1, repeat=3)) for call in calls)
-        print(f"{name:12}" + "".join(f"{each:8.3f}" for each in seconds))
-
-
 if __name__ == "__main__":
-    main(sys.argv[1:] or OPS)
+    card, random = Scorecard(), np.random.default_rng(0)
+    for name in sys.argv[1:] or OPS:
+        inputs = random.uniform(-3, 3, (find_op(name).arity, 10**6)).astype(np.float32)
+        wgsl, webnn = (
+            best_time(partial(wb.allowed, name, *inputs, contract=each), 3)
+            for each in ("wgsl", "webnn")
+        )
+        line = f"{name:10} wgsl {wgsl:.3f} s, webnn {webnn:.3f} s (target 1)"
+        card.expect(line, max(wgsl, webnn) < 1)
+    card.close()

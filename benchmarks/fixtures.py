@@ -5,28 +5,19 @@ python benchmarks/fixtures.py [PATH...]    the default is the project's fixtures
 
 import json
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from peers import Scorecard, best_time
+
 import workbench as wb
 
 BACKENDS = ["numpy", "webgpu"]
 HUGE = 2**25 + 4096
-COMMAND = [sys.executable, "-c", "import sys; from workbench.cli import main; sys.exit(main())"]
-
-
-def warm_seconds(work, repeats=5):
-    work()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+COMMAND = [sys.executable, "-m", "workbench"]
 
 
 def run_command(*words):
@@ -54,17 +45,20 @@ def huge_case(command):
 
 
 def main(paths):
-    checked = wb.check(paths, backend=BACKENDS)
+    card, checked = Scorecard(), wb.check(paths, backend=BACKENDS)
     print(f"{len(checked) // len(BACKENDS)} outputs on {'; '.join(checked.device.unique())}")
     for name, work in {
         "wb.check": lambda: wb.check(paths, backend=BACKENDS),
         "wb.tune": lambda: wb.tune(paths, backend=BACKENDS),
         "workbench check": lambda: run_command("check", *paths),
     }.items():
-        print(f"{name}: {warm_seconds(work):.2f} s")
+        seconds = best_time(work, 3)
+        card.expect(f"{name}: {seconds:.2f} s (target 3)", seconds < 3)
     for command in "check", "tune":
         seconds, gigabytes = huge_case(command)
-        print(f"workbench {command}, {HUGE:,} elements: {seconds:.1f} s, {gigabytes:.2f} GB")
+        line = f"workbench {command}, {HUGE:,} elements: {seconds:.1f} s, {gigabytes:.2f} GB"
+        card.expect(f"{line} (target 2)", gigabytes < 2)
+    card.close()
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import platform
 import sys
-import time
+from timeit import timeit
 
 import numpy as np
 
@@ -11,12 +11,15 @@ from workbench.backends.cpu import processor_name
 
 def best_time(work, repeats=5):
     """The shortest of some runs, in seconds."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return best_times(work, repeats=repeats)[0]
+
+
+def best_times(*works, repeats=8):
+    """They take turns, so that a busy moment hurts them alike."""
+    turns = [
+        [timeit(work, "import gc; gc.enable()", number=1) for work in works] for _ in range(repeats)
+    ]
+    return np.min(turns, axis=0)
 
 
 def random_bits(dtype, count, seed=0):

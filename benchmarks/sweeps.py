@@ -136,7 +136,8 @@ def against_mpfr(card, ops, stride):
 
 def with_two_workers(card, ops, stride):
     for op in ops or ("exp", "tan"):
-        ratio = sweep_time(op, stride, workers=1)[0] / sweep_time(op, stride, workers=2)[0]
+        turns = [[sweep_time(op, stride, workers=n)[0] for n in (1, 2)] for _ in range(3)]
+        ratio = np.divide(*np.min(turns, axis=0))
         card.expect(f"{op}: two workers give {ratio:.2f} times one (target 1.8)", ratio >= 1.8)
 
 

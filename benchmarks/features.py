@@ -1,0 +1,130 @@
+"""Every feature, to find what is slow: each op in each format, the Python calls, the commands."""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import chdir, suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from peers import Scorecard, best_time, random_bits
+
+import workbench as wb
+from workbench.formats import FORMATS, FloatFormat
+from workbench.ops import OPS, Accumulating
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+GELU = wb.formula(lambda xp, x: 0.5 * x * (1 + xp.erf(x * 0.5**0.5)))
+MOST_GROWTH = 20  # of the time, for ten times the job
+MOST_BYTES_PER_ROW = 1000
+
+
+def inputs_of(source, kind, shape, seed):
+    if kind == "bits" or not isinstance(source, FloatFormat):
+        values = random_bits(source.dtype, np.prod(shape), seed).reshape(shape)
+        return values if source.bits >= 8 else values.astype(np.int8).astype(source.dtype)
+    return np.random.default_rng(seed).normal(size=shape).astype(source.dtype)
+
+
+def every_op(card, backend):
+    rows = []
+    for op in OPS:
+        for source in FORMATS.values():
+            side = 48 if source.name == "float64" else 256
+            for kind in "normal", "bits":
+                inputs = [inputs_of(source, kind, (side, side), n) for n in range(op.arity)]
+                work = partial(wb.measure, op.name, *inputs, backend=backend)
+                with suppress(wb.BadInput):  # it needs attributes, or has no meaning there
+                    work()
+                    family = "tensor" if isinstance(op.kind, Accumulating) else "elementwise"
+                    rows.append((family, source.name, kind, op.name, best_time(work, 1) / side**2))
+    table = pd.DataFrame(rows, columns=["family", "dtype", "inputs", "op", "ns"])
+    table["ns"] = (table.ns * 1e9).round()
+    print("The median op, in ns per element of an input")
+    print(table.pivot_table("ns", "dtype", ["family", "inputs"], "median").to_string())
+    slowest = table.sort_values("ns", ascending=False).groupby(["family", "dtype"]).head(3)
+    print(f"The slowest\n{slowest.head(50).to_string(index=False)}")
+
+
+def jobs(count, backend):
+    x = random_bits("float32", count)
+    table = wb.measure("tan", x)
+    wb.save(table, "table.csv")
+    wb.save(table, "table.parquet")
+    wb.save(table[["x", "result"]], "capture.csv")
+    return {
+        "measure": partial(wb.measure, "tan", x, backend=backend),
+        "measure, contract": partial(wb.measure, "tan", x, backend=backend, contract="wgsl"),
+        "sweep, sampled": partial(wb.sweep, "tan", samples=count, backend=backend),
+        "save CSV": partial(wb.save, table, "table.csv"),
+        "load CSV": partial(wb.load, "table.csv"),
+        "save Parquet": partial(wb.save, table, "table.parquet"),
+        "load Parquet": partial(wb.load, "table.parquet"),
+        "score_file CSV": partial(wb.score_file, "tan", "capture.csv"),
+        "error_map": partial(wb.plot.error_map, table),
+        "error_distribution": partial(wb.plot.error_distribution, table),
+        "binade_map": partial(wb.plot.binade_map, table),
+        "trace, a thousandth": partial(wb.trace, "gelu", x[: count // 1000], kernel=GELU),
+    }
+
+
+def cost_of(work, repeats):
+    """Seconds, and the bytes by which Linux saw the process grow."""
+
+    def status(name):
+        return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = status("VmRSS")
+    return best_time(work, repeats), status("VmHWM") - before
+
+
+def python_calls(card, backend):
+    found = {}
+    for count in 10**4, 10**6, 10**7:
+        for name, work in jobs(count, backend).items():
+            found.setdefault(name, []).append(cost_of(work, 2 if count < 10**7 else 1))
+    print("Seconds for 10^4, 10^6 and 10^7 rows, and the memory that the last took")
+    for name, (small, usual, large) in found.items():
+        card.expect(
+            f"{name:20}{small[0]:8.3f}{usual[0]:8.3f}{large[0]:8.2f}{large[1] / 1e6:8.0f} MB",
+            large[0] <= MOST_GROWTH * usual[0] and large[1] <= MOST_BYTES_PER_ROW * 10**7,
+        )
+
+
+def commands(card, backend):
+    Path("capture.csv").write_text("x,result\n576,23.999998\n")
+    print("Seconds for a new process, whose compiled loops are on disk")
+    for line in (
+        "backends",
+        "wgsl tan",
+        "score sqrt capture.csv",
+        f"measure tan 1 2 3 --backend {backend}",
+        f"sweep tan --backend {backend} --out tan.csv",
+        "compare tan.csv tan.csv",
+        f"check {FIXTURES} --backend {backend}",
+        f"tune {FIXTURES} --backend {backend}",
+    ):
+        words = [sys.executable, "-m", "workbench", *line.split()]
+        seconds = best_time(partial(subprocess.run, words, capture_output=True), 2)
+        print(f"{line.split()[0]:20}{seconds:8.2f}")
+
+
+def main():
+    parts = {"ops": every_op, "python": python_calls, "commands": commands}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", choices=parts, action="append")
+    parser.add_argument("--backend", default="numpy")
+    arguments, card = parser.parse_args(), Scorecard()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for name in arguments.part or parts:
+            parts[name](card, arguments.backend)
+    card.close()
+
+
+if __name__ == "__main__":
+    main()
