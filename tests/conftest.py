@@ -9,6 +9,7 @@ from workbench.backends.webgpu import adapters
 from workbench.exceptions import DeviceError, Unsupported
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.register_profile("fuzz", max_examples=2000, deadline=None, database=None)
 settings.load_profile("repeatable")
 
 

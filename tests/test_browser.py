@@ -112,5 +112,5 @@ def test_the_list_of_backends_needs_no_extra():
         "from workbench.cli import main; sys.exit(main(['backends', '--backend', 'numpy']))"
     )
     assert ran.returncode == 0, ran.stderr
-    for words in "precision-workbench[browser]", "precision-workbench[onnxruntime]", "\nlibm ":
+    for words in "pip install playwright", "pip install onnxruntime", "\nlibm ":
         assert words in ran.stdout

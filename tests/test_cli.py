@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -28,6 +29,27 @@ def test_measure_broadcasts_and_reduces(run):
     assert wb.load("t.csv").result.tolist() == [4, 6]
 
 
+def test_measure_joins_files_and_keeps_their_format(run):
+    for name, dtype in {"a": "f2", "b": "f2", "c": "f4"}.items():
+        np.save(name, np.ones(2, dtype))
+    assert "tan in float16" in run("measure tan a.npy b.npy")[1]
+    assert "several formats" in run("measure tan a.npy c.npy")[2]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def kernel(xp, x): return 1 / 0", "ZeroDivisionError"),
+        ("def kernel(xp, x): return xp.sum(x)", "cannot reduce"),
+        ("kernel = max", "A formula is a function"),
+    ],
+)
+def test_a_faulty_formula_gets_a_message(run, tmp_path, source, message):
+    (tmp_path / "mine.py").write_text(source)
+    status, _, err = run("measure tan 1 --kernel mine.py --contract wgsl")
+    assert (status, message in err) == (2, True)
+
+
 def test_score_reads_a_file_and_never_overwrites_it(run, tmp_path):
     (tmp_path / "c.csv").write_text("x,y,result\n576,0.5,23.999998\n")
     assert run("score pow c.csv --dtype float32 --out t.csv")[0] == 0
@@ -51,6 +73,8 @@ def test_sweep_is_a_gate_and_compare_another(run):
         ("measure tann 1", "did you mean tan"),
         ("measure tan one", "'one' is not a number"),
         ("measure tan [1,", "Cannot read the input"),
+        ("measure tan " + "[" * 9999, "Cannot read the input"),
+        ("measure tan [[1],[2,3]] 2", "rectangular"),
         ("measure tan missing.npy", "missing.npy"),
         ("measure tan 1 --attr alpha", "NAME=VALUE"),
         ("measure tan 1 --out t.txt", "must end in .csv or .parquet"),

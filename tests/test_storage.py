@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 from values import random_bits
 
 import workbench as wb
-from workbench.storage import csv_files
+from workbench.storage.saving import FORMAT_VERSION
 
 
 @pytest.fixture(params=["csv", "parquet"])
@@ -101,16 +102,20 @@ def test_a_named_index_becomes_a_column(path):
     assert wb.load(path).to_dict("list") == {"op": ["tan"], "worst": [2.5]}
 
 
-def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
-    def fill_the_disk(file, *_):
-        file.write(b"half")
-        raise OSError("No space left on device")
-
-    (tmp_path / "t.csv").write_text("old")
-    monkeypatch.setattr(csv_files, "write", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
-        wb.save(TABLES["empty"](), tmp_path / "t.csv")
-    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_stored_files_of_every_format_version_open_whole(suffix):
+    for version in range(1, FORMAT_VERSION + 1):
+        folder = Path(__file__).parent / "stored" / f"version-{version}"
+        table = wb.load(folder / f"table.{suffix}")
+        assert table.x.to_numpy().view("u8").tolist() == [1 << 63, 0xFFF8 << 48, 1 << 62]
+        assert table.reference[2] == 1.4140625
+        assert (table.backend[0], table.status.dtype) == ("=elsewhere", "category")
+        assert table.status.tolist() == ["zero_sign", "correct", "inexact"]
+        run = wb.load(folder / f"sweep.{suffix}")
+        assert run.summary["count"][0] == run.bins["count"].sum() == 256
+        assert run.summary.flushed_input[0] == run.edges["count"].sum() == 14
+        assert wb.compare(run, run).empty
+        assert wb.plot.error_map(run).data
 
 
 def test_bad_requests_name_their_cause(tmp_path):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from workbench.checking import case_table as case_table
     from workbench.checking import check as check
     from workbench.contracts import allowed as allowed
+    from workbench.costs import cost as cost
     from workbench.explorer import explore as explore
     from workbench.fingerprints import fingerprint as fingerprint
     from workbench.formulas import formula as formula
@@ -42,6 +43,7 @@ _NAMES = {
     "captures": ("score_file",),
     "checking": ("case_table", "check"),
     "contracts": ("allowed",),
+    "costs": ("cost",),
     "explorer": ("explore",),
     "fingerprints": ("fingerprint",),
     "formulas": ("formula",),

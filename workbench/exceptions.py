@@ -27,7 +27,7 @@ def require_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise Unsupported(f"This needs pip install 'precision-workbench[{extra}]'.") from error
+        raise Unsupported(f"This needs the extra {extra}: run pip install {module}.") from error
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str] | Mapping[str, str]) -> BadInput:

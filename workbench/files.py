@@ -1,4 +1,4 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole."""
+"""Reading NumPy's files, and writing so that a crash or a full disk leaves the old file whole."""
 
 import os
 import secrets
@@ -6,9 +6,21 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from workbench.exceptions import BadInput
+
+
+def read_numpy(path: Path) -> Any:
+    """The array of a .npy file, or the named ones of a .npz file. No code is run."""
+    try:
+        with path.open("rb") as file:
+            stored = np.load(file)
+            return stored if isinstance(stored, np.ndarray) else dict(stored)
+    except Exception as error:  # damage shows as a fault of zip, zlib or Python's own parser
+        raise BadInput(f"NumPy cannot read {path.name}: {error}") from error
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:

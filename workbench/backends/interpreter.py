@@ -21,8 +21,6 @@ from workbench.ops import Accumulating, Call, Layout, lower
 from workbench.ops.lowering import choose_kernel
 from workbench.ops.movement import Movement
 
-_ACCUMULATING_STEPS = ("reduce", "scan", "count")
-
 
 class Interpreter(ABC):
     """A backend that can run any formula."""
@@ -71,8 +69,6 @@ class Interpreter(ABC):
         labels = {**self.device_labels, "kernel": kernel, "compute": compute.name}
 
         if not isinstance(kind := call.op.kind, Accumulating):
-            if fold(root, lambda step, below: step.name in _ACCUMULATING_STEPS or any(below)):
-                raise BadInput(f"{call.op.name} is elementwise, so its formula cannot reduce.")
             return Runner(
                 lambda data: self.map(
                     lowered, cut_down(data.operands, method), compute, call.out_format

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pyarrow.parquet
 
 from workbench.exceptions import BadInput
+from workbench.files import read_numpy
 from workbench.formats import Array
 
 SUFFIXES = (".npy", ".npz", ".parquet")
@@ -23,9 +23,8 @@ def read_arrays(path: Path, needed: Sequence[str]) -> dict[str, Array]:
                     f"row {row} has no {name}; pandas saves NaN so, but pyarrow does not"
                 )
         named = {name: table[name].to_numpy() for name in table.column_names}
-    elif not isinstance(stored := np.load(path), np.ndarray):
-        with stored:
-            named = dict(stored)
+    elif isinstance(stored := read_numpy(path), dict):
+        named = stored
     elif stored.dtype.names:
         named = {name: stored[name] for name in stored.dtype.names}
     elif stored.ndim == 2 and stored.shape[1] == len(needed):

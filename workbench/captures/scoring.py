@@ -3,12 +3,12 @@
 import csv
 import os
 import warnings
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pyarrow import ArrowException
 
 from workbench.captures import arrays, text
 from workbench.captures.digits import lost_digits
@@ -40,7 +40,7 @@ def score_file(op: str, path: str | os.PathLike[str], **options: Any) -> pd.Data
         columns = arrays.read_arrays(source, needed)
         *inputs, result = (columns[name] for name in needed)
         return score(op, *inputs, result=result, **_with_labels(options, columns))
-    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+    except (ValueError, OSError, csv.Error, ArrowException) as error:
         raise BadInput(f"Cannot score {path}: {str(error).rstrip('.')}.") from error
 
 

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,24 +35,32 @@ def read_cells(path: Path, needed: Sequence[str], optional: Sequence[str]) -> Ce
         wanted = {name: headings.index(name) for name in (*needed, *optional) if name in headings}
         if repeated := [name for name in wanted if headings.count(name) > 1]:
             raise BadInput(f"there are two columns named {repeated[0]}")
-        cells = Cells({name: [] for name in wanted}, [])
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+        pick, result, width = itemgetter(*wanted.values()), wanted["result"], len(headings)
+        picked: list[str] = []
+        lines = []
         for row in reader:
-            if not "".join(row).strip() or row[0].startswith(("#", "```")):
-                continue
             line = first_line + reader.line_num
-            if "".join(row[len(headings) :]).strip():
-                raise BadInput(
-                    f"line {line} has {len(row)} cells under {len(headings)} headings; with "
-                    "decimal commas, separate the cells by semicolons"
-                )
-            row += [""] * (len(headings) - len(row))
-            if row[wanted["result"]].strip().lower() != "result":  # or the header, repeated
-                cells.lines.append(line)
-                for name, position in wanted.items():
-                    cells.columns[name].append(row[position].strip())
-    _check_numbers(cells, needed)
+            if not row or row[0].startswith(("#", "```")):
+                continue
+            if len(row) != width:
+                row = _fitted(row, width, line)
+            cell = row[result].strip()
+            if cell.lower() != "result" if cell else "".join(row).strip():  # no header, nor blank
+                lines.append(line)
+                picked += pick(row)
+    columns = (list(map(str.strip, picked[n :: len(wanted)])) for n in range(len(wanted)))
+    _check_numbers(cells := Cells(dict(zip(wanted, columns, strict=True)), lines), needed)
     return cells
+
+
+def _fitted(row: list[str], width: int, line: int) -> list[str]:
+    if "".join(row[width:]).strip():
+        raise BadInput(
+            f"line {line} has {len(row)} cells under {width} headings; with decimal commas, "
+            "separate the cells by semicolons"
+        )
+    return row + [""] * (width - len(row))
 
 
 def _find_header(lines: Iterator[str], needed: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -98,10 +107,11 @@ def numbers(cells: Cells, name: str, target: Format) -> Array:
     if isinstance(target, FloatFormat):
         wide = np.fromiter(map(_roughly, column), np.float64, len(column))
         stored[:], unsure = store(wide, target), np.isnan(wide)
+        unsure[unsure] = [column[row].lower() != "nan" for row in np.flatnonzero(unsure)]
         if target != FLOAT64:  # rounding twice goes wrong only by way of a midpoint
             with np.errstate(over="ignore"):
                 below, above = (store(np.nextafter(wide, x), target) for x in (-np.inf, np.inf))
-            unsure |= below != above
+            unsure |= (below != above) & ~np.isnan(wide)
     for row in np.flatnonzero(unsure):
         try:
             if isinstance(target, FloatFormat) and re.fullmatch(

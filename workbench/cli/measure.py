@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from workbench.cli import DONE, options
 from workbench.cli.printing import print_table
 from workbench.exceptions import BadInput
+from workbench.files import read_numpy
+from workbench.formats import as_array
 from workbench.measurement import MOST_ROWS, measure
 from workbench.ops import ELEMENTWISE, REDUCTION, find_op
 from workbench.storage import save
@@ -37,7 +40,11 @@ def run(arguments: Namespace) -> int:
     are_files = all(word.lower().endswith(".npy") for word in arguments.inputs)
     op = find_op(arguments.op)
     if op.arity == 1 and op.kind in (ELEMENTWISE, REDUCTION) and len(inputs) > 1:
-        inputs = [[value for each in inputs for value in np.ravel(each).tolist()]]
+        parts = [as_array(each).ravel() for each in inputs]
+        is_one_format = are_files and len({each.dtype for each in parts}) == 1
+        if are_files and not (is_one_format or arguments.dtype):
+            raise BadInput("The files are of several formats; choose one with --dtype.")
+        inputs = [np.concatenate(parts, dtype=None if is_one_format else object)]
     table = measure(
         arguments.op,
         *inputs,
@@ -55,7 +62,7 @@ def _read_input(word: str) -> Any:
     """Numbers stay text, so that each is rounded once, straight to the format."""
     try:
         if word.lower().endswith(".npy"):
-            return np.load(word)
+            return read_numpy(Path(word).expanduser())
         if word.startswith("["):
             return json.loads(word, parse_float=str, parse_int=str)
         if ":" not in word:
@@ -64,5 +71,5 @@ def _read_input(word: str) -> Any:
         if int(count) > MOST_ROWS:
             raise BadInput("a table has at most 2^27 rows; use sweep")
         return np.linspace(float(low), float(high), int(count))
-    except (ValueError, EOFError) as error:
-        raise BadInput(f"Cannot read the input {word}: {error}.") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"Cannot read the input {word}: {str(error).rstrip('.')}.") from None

@@ -76,7 +76,12 @@ class Formula:
                 f"The formula {self.name} takes {signature}, "
                 f"but is called with xp and {len(inputs)} input(s)."
             ) from None
-        root = as_expression(self.function(xp, *inputs, **named))
+        try:
+            root = as_expression(self.function(xp, *inputs, **named))
+        except BadInput:
+            raise
+        except Exception as error:
+            raise BadInput(f"The formula {self.name} failed: {error!r}.") from error
         if root.name in CONDITIONS:
             raise BadInput(f"The formula {self.name} returns a condition, not a number.")
         return root
@@ -87,7 +92,11 @@ def formula(function: Callable[..., Any], name: str | None = None) -> Formula:
 
     `name` labels it in tables and figures, and defaults to the function's own.
     """
-    if not callable(function):
-        raise BadInput("A formula is a function, such as lambda xp, x: x / (1 + xp.exp(-x)).")
+    try:
+        inspect.signature(function)
+    except (TypeError, ValueError):
+        raise BadInput(
+            "A formula is a function, such as lambda xp, x: x / (1 + xp.exp(-x))."
+        ) from None
     own_name = getattr(function, "__name__", "<lambda>")
     return Formula(function, name or ("custom" if own_name == "<lambda>" else own_name))

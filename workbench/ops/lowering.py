@@ -19,8 +19,9 @@ from workbench.ops.catalogue import find_op
 from workbench.ops.kinds import ELEMENTWISE, Accumulating
 from workbench.ops.record import Call
 
+_ACCUMULATING = {"reduce", "scan", "count"}
 # Steps that are not ops. Every backend that offers primitives has them.
-STRUCTURAL = CONDITIONS | {"input", "constant", "select", "reduce", "scan", "count"}
+STRUCTURAL = CONDITIONS | {"input", "constant", "select"} | _ACCUMULATING
 
 
 def choose_kernel(
@@ -34,7 +35,11 @@ def choose_kernel(
     op = call.op
     inputs = [input_at(position) for position in range(op.arity)]
     if isinstance(kernel, Formula):
-        return kernel.name, kernel.express(inputs, call.attrs)
+        root = kernel.express(inputs, call.attrs)
+        reduces = fold(root, lambda step, below: step.name in _ACCUMULATING or any(below))
+        if reduces and not isinstance(op.kind, Accumulating):
+            raise BadInput(f"{op.name} is elementwise, so its formula cannot reduce.")
+        return kernel.name, root
     if op.mixed and kernel != "builtin":
         return "formula", op.mixed.formula(xp, call, compute, *inputs)
     if op.formula and isinstance(op.kind, Accumulating) and kernel != "builtin":

@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,7 +22,7 @@ _NAN_BITS = "{}:nan_bits"
 _PLAIN_NAN = np.float64(np.nan).view(np.uint64)
 # A spreadsheet would run text that begins with one of these. An apostrophe keeps it text.
 _FORMULA_START = r"^(\s*[=+\-@]|['\t\r])"
-_ROWS_AT_ONCE = 2**16
+_ROWS_AT_ONCE, _BATCHES_AT_ONCE = 2**15, 16
 
 
 def write(file: BinaryIO, table: pa.Table, about: Mapping[str, Any]) -> None:
@@ -32,14 +33,20 @@ def write(file: BinaryIO, table: pa.Table, about: Mapping[str, Any]) -> None:
     table = _with_nan_bits(table)
     headings = [*table.column_names, _ABOUT if len(table) else f"{_ABOUT} {description}"]
     file.write(",".join(_text_cells(pa.array(headings)).to_pylist()).encode() + b"\n")
-    ending = _text_cells(pa.array([description]))[0].as_py() + "\n"
-    for batch in table.to_batches(_ROWS_AT_ONCE):
-        if len(batch):
-            endings = pa.concat_arrays([pa.array([ending]), pa.repeat("\n", len(batch) - 1)])
-            cells = [_cells(column).fill_null("") for column in batch.columns]
-            lines = pc.binary_join_element_wise(*cells, endings, ",")
-            file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
-            ending = "\n"
+    batches = [each for each in table.to_batches(_ROWS_AT_ONCE) if len(each)]
+    last_cells = [_text_cells(pa.array([description]))[0].as_py(), *[""] * len(batches)]
+    with ThreadPoolExecutor() as pool:
+        for start in range(0, len(batches), _BATCHES_AT_ONCE):
+            some = slice(start, start + _BATCHES_AT_ONCE)
+            file.writelines(pool.map(_lines, batches[some], last_cells[some]))
+
+
+def _lines(batch: pa.RecordBatch, last_cell: str) -> pa.Buffer:
+    """`last_cell` ends the first line, and an empty one each of the others."""
+    endings = pa.concat_arrays([pa.array([last_cell + "\n"]), pa.repeat("\n", len(batch) - 1)])
+    cells = [_cells(column).fill_null("") for column in batch.columns]
+    lines = pc.binary_join_element_wise(*cells, endings, ",")
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
 def _with_nan_bits(table: pa.Table) -> pa.Table:
@@ -47,7 +54,8 @@ def _with_nan_bits(table: pa.Table) -> pa.Table:
         values = table[name].fill_null(0.0).to_numpy()
         bits = values.view(np.uint64)
         if (is_odd := np.isnan(values) & (bits != _PLAIN_NAN)).any():
-            distinct, codes = np.unique(np.where(is_odd, bits, 0), return_inverse=True)
+            codes = np.zeros(len(bits), np.int32)
+            distinct, codes[is_odd] = np.unique(bits[is_odd], return_inverse=True)
             text = pa.DictionaryArray.from_arrays(codes, list(map(hex, distinct)), mask=~is_odd)
             table = table.append_column(_NAN_BITS.format(name), text)
     return table
@@ -55,12 +63,16 @@ def _with_nan_bits(table: pa.Table) -> pa.Table:
 
 def _cells(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
+        if len(column.dictionary) > len(column):
+            return _cells(column.dictionary_decode())
         return _cells(column.dictionary).take(column.indices)
     if pa.types.is_boolean(column.type):
         return pc.if_else(column, "True", "False")
     text = column.cast(pa.string())
     if pa.types.is_floating(column.type):  # 1.0 and -0.0, or readers would take them for integers
         is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+        if not is_whole.true_count:
+            return text
         return pc.binary_join_element_wise(text, pc.if_else(is_whole, ".0", ""), "")
     return text if pa.types.is_integer(column.type) else _text_cells(text)
 

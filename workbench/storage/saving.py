@@ -64,7 +64,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             for name in _SWEEP_TABLES
         }
         return Sweep(**frames, settings=about["sweep"])
-    except (ValueError, KeyError, TypeError, csv.Error, pa.ArrowException) as error:
+    except (ValueError, KeyError, TypeError, OSError, csv.Error, pa.ArrowException) as error:
         raise BadInput(f"Cannot load {path}: {str(error).rstrip('.')}.") from error
 
 

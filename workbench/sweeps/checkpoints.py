@@ -4,14 +4,13 @@ import hashlib
 import json
 import os
 import time
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.exceptions import BadInput
-from workbench.files import check_writable, replacing
+from workbench.files import check_writable, read_numpy, replacing
 from workbench.sampling import Sampled, batch_at
 from workbench.sweeps.surveying import Findings, Surveyor
 
@@ -27,6 +26,10 @@ def behaviour(surveyor: Surveyor) -> str:
     return hashlib.sha256(b"".join([*sources, *(each.tobytes() for each in results)])).hexdigest()
 
 
+class _OtherSweep(BadInput):
+    pass
+
+
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], identity: Mapping[str, Any]) -> None:
         self.path = check_writable(path)
@@ -38,14 +41,15 @@ class Checkpoint:
         if not self.path.exists():
             return 0
         try:
-            with np.load(self.path) as stored:
-                self._check(json.loads(stored["identity"].item()))
-                for key, record, name in _fields(found):
-                    setattr(record, name, stored[key][()])
-                return int(stored["done"])
-        except BadInput:
+            stored = read_numpy(self.path)
+            identity, done = json.loads(stored["identity"].item()), int(stored["done"])
+            self._check(identity)
+            for key, record, name in _fields(found):
+                setattr(record, name, stored[key][()])
+            return done
+        except _OtherSweep:
             raise
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        except (ValueError, LookupError, TypeError) as error:
             raise BadInput(
                 f"{self.path} is not a sweep's checkpoint; name another file."
             ) from error
@@ -53,7 +57,7 @@ class Checkpoint:
     def _check(self, identity: Mapping[str, Any]) -> None:
         for name, value in self.identity.items():
             if identity.get(name) != value:
-                raise BadInput(
+                raise _OtherSweep(
                     f"The checkpoint {self.path} is of another sweep: {name} was "
                     f"{identity.get(name)}, and is now {value}. Delete it, or name another file."
                 )

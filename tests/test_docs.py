@@ -1,0 +1,64 @@
+"""The manual's examples run, its links lead somewhere, and its generated page is current."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import workbench as wb
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+FRAMEWORKS = "import torch"
+
+
+def examples(page):
+    """Blocks marked `console` install things or take minutes, and are left out."""
+    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.examples
+@each_page
+def test_the_examples_run(page, tmp_path, monkeypatch, adapter):
+    for folder in "fixtures", "data":
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    names = {"wb": wb, "np": np}
+    for language, code in examples(page):
+        if language == "python" and FRAMEWORKS not in code:
+            exec(code, names)
+        for line in code.splitlines() if language == "sh" else ():
+            done = subprocess.run(line, shell=True, capture_output=True, text=True)
+            # A gate may fail, on what this machine's kernels do. It then has nothing on stderr.
+            assert done.returncode == 0 or (done.returncode, done.stderr) == (1, ""), done
+
+
+def test_the_example_of_pytorch_and_jax(capsys):
+    for name in "torch", "jax":
+        __import__(name) if os.environ.get("WORKBENCH_NEEDS_TORCH") else pytest.importorskip(name)
+    (code,) = (code for _, code in examples(ROOT / "docs/backends.md") if FRAMEWORKS in code)
+    exec(code, {})
+    assert capsys.readouterr().out.count("torch_gelu") >= 3
+
+
+@each_page
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
+
+
+def test_the_page_of_ops_is_current():
+    generated = runpy.run_path(str(ROOT / "docs/catalogue.py"))["page"]()
+    assert (ROOT / "docs/ops.md").read_text() == generated + "\n"
