@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 
+import numba
 import numpy as np
 
 from workbench.formats import Array
@@ -58,10 +59,24 @@ def _hypot_formula(xp: Namespace, x: Expression, y: Expression) -> Expression:
     return xp.select((x == INF) | (y == INF), INF, length)
 
 
+@numba.njit(cache=True, nogil=True)
 def _pow_sign(x: Array, y: Array) -> Array:
-    half = y / 2
-    is_odd = (y == np.floor(y)) & (half != np.floor(half))
-    return np.where(is_odd, np.copysign(1.0, x), 1.0)
+    signs = np.empty(len(x))
+    for i in range(len(x)):
+        is_odd = (y[i] == np.floor(y[i])) & (y[i] / 2 != np.floor(y[i] / 2))
+        signs[i] = np.copysign(1.0, x[i]) if is_odd else 1.0
+    return signs
+
+
+def _pow_screen(x: Array, y: Array) -> Array:
+    """np.power is many times slower on a negative base, or where float64 cannot hold the result."""
+    size = np.abs(x)
+    exponent = y * np.log2(size)
+    is_real = (x >= 0) | (y == np.floor(y))
+    values = np.where(is_real & (exponent == exponent), np.where(exponent > 0, INF, 0.0), np.nan)
+    rows = np.flatnonzero(is_real & (np.abs(exponent) < 1100))
+    values[rows] = np.power(size[rows], y[rows])
+    return values * _pow_sign(x, y)
 
 
 def _pow_special(x: Array, y: Array) -> list[Rule]:
@@ -142,7 +157,7 @@ OPS = (
         "pow",
         special=_pow_special,
         exact=_pow_exact,
-        screen=np.power,
+        screen=_pow_screen,
         refine=_pow_refined,
         integer=_integer_power,
         arity=2,

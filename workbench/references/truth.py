@@ -54,12 +54,7 @@ def find_truth(
         rows = settle(None, screened, MARGIN, target, truth)
         if len(rows):
             operands, screened = [each[rows] for each in operands], screened[rows]
-            head, tail, margin = _refine(call, operands)
-            if (underflowed := screened == 0).any():
-                head = np.where(underflowed, 0.0, head)
-                tail = np.where(underflowed, np.copysign(VANISHING, screened), tail)
-                margin = MARGIN
-            second = _settle_or_derive(call, operands, Estimate(head, tail, margin), target)
+            second = _settle_or_derive(call, operands, _second(call, operands, screened), target)
             for column, values in zip(truth, second, strict=True):
                 column[rows] = values
         return truth
@@ -81,6 +76,16 @@ def _refine(call: Call, operands: Sequence[Array]) -> Estimate:
     return call.op.refine(*operands, *call.parameters) if call.op.refine else UNKNOWN
 
 
+def _second(call: Call, operands: Sequence[Array], screened: Array) -> Estimate:
+    """A zero of the screen has underflowed, unless a rule says otherwise. The rest are refined."""
+    if screened.all():
+        return _refine(call, operands)
+    head, tail = np.zeros(len(screened)), np.copysign(VANISHING, screened)
+    if len(rows := np.flatnonzero(screened)):
+        head[rows], tail[rows], _ = _refine(call, [each[rows] for each in operands])
+    return Estimate(head, tail, MARGIN)
+
+
 def _settle_or_derive(
     call: Call, operands: Sequence[Array], estimate: Estimate, target: FloatFormat
 ) -> Truth:
@@ -88,8 +93,8 @@ def _settle_or_derive(
     heads[:], tails[:] = estimate.head, estimate.tail
     for rule in reversed(call.op.special(*operands, *call.parameters)):
         if rule.where.any():
-            heads = np.where(rule.where, rule.head, heads)
-            tails = np.where(rule.where, rule.tail, tails)
+            np.copyto(heads, rule.head, where=rule.where)
+            np.copyto(tails, rule.tail, where=rule.where)
 
     truth = _empty(len(heads))
     rows = settle(heads, tails, estimate.margin, target, truth)
