@@ -23,7 +23,7 @@ def binade_map(measured: Sweep | pd.DataFrame, metric: str = "ulp") -> go.Figure
     names: list[str] = []
     parts = []
     for runner in cells.by_runner(table):
-        finite = runner[np.isfinite(runner.x)]
+        finite = _contenders(runner, shown.column)
         for sign, rows in finite.groupby(np.where(np.signbit(finite.x), "x < 0", "x ≥ 0")):
             # Zero and the subnormals share the binade under the first normal one.
             binade = np.frexp(rows.x.abs().clip(source.smallest_normal / 2).to_numpy())[1] - 1
@@ -87,6 +87,14 @@ def binade_map(measured: Sweep | pd.DataFrame, metric: str = "ulp") -> go.Figure
             "showgrid": False,
         },
     )
+
+
+def _contenders(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Of each sign, binade and status, the worst row, and the worst whose error is finite."""
+    x, sizes = rows.x.to_numpy(), np.abs(rows[column].to_numpy())
+    kinds = 2 * pd.factorize(rows.status)[0] + np.isinf(sizes)
+    keys = np.where(np.isfinite(x), (kinds << 12) + (x.view(np.uint64) >> 52).astype(int), -1)
+    return rows.iloc[pd.Series(sizes).groupby(keys).idxmax().drop(-1, errors="ignore")]
 
 
 def _binades_per_column(measured: Sweep | pd.DataFrame, source: FloatFormat) -> int:
