@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -31,6 +32,18 @@ def whole():
 
 def test_any_number_of_workers_gives_the_same_sweep(whole):
     assert_same_sweep(wb.sweep("tanh", backend=np.tanh, workers=5, **OPTIONS), whole)
+
+
+def test_later_sweeps_use_the_same_threads():
+    threads = set()
+
+    def neg(x):
+        threads.add(threading.current_thread())
+        return -x
+
+    for _ in range(3):
+        wb.sweep("neg", dtype="float16", backend=neg, workers=1)
+    assert len(threads - {threading.current_thread()}) == 1
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])

@@ -17,6 +17,7 @@ from workbench.sampling import Batch
 from workbench.sweeps.surveying import Findings, Surveyor
 
 T = TypeVar("T")
+_IDLE: dict[tuple[int, int], Executor] = {}
 
 
 @dataclass(frozen=True)
@@ -72,13 +73,26 @@ def hired(workers: Any, surveyor: Surveyor) -> Iterator[Workers]:
     if not isinstance(count, Integral) or count < 1:
         raise BadInput(f"workers must be a positive number or a Dask Client, not {workers!r}.")
     machine = surveyor.machine()
-    # glibc keeps twice the largest block that it has freed, up to this size. Otherwise each
-    # batch's arrays go back to the system, and their page faults cost a fifth of the time.
-    np.empty(2**25 - 2**13, np.uint8)
     # One more thread waits for the device while the others score.
     waits = any(each["backend"].startswith("webgpu") for each in machine["labels"])
-    with ThreadPoolExecutor(int(count) + waits, thread_name_prefix="sweep") as executor:
+    with _threads(int(count) + waits) as executor:
         yield Workers(executor, int(count), surveyor, machine)
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[Executor]:
+    """Those of an earlier sweep, if they are idle: glibc keeps a heap for each new thread."""
+    # It also keeps twice the largest block that it has freed, up to this size. Otherwise each
+    # batch's arrays go back to the system, and their page faults cost a fifth of the time.
+    np.empty(2**25 - 2**13, np.uint8)
+    key = (os.getpid(), count)  # a fork has none of its parent's threads
+    pool = _IDLE.pop(key, None) or ThreadPoolExecutor(count, thread_name_prefix="sweep")
+    try:
+        yield pool
+    except BaseException:
+        pool.shutdown()
+        raise
+    _IDLE[key] = pool
 
 
 def _cores() -> int:
