@@ -26,6 +26,8 @@ def scored(tmp_path, text, op="neg", **options):
         CLEAN.replace(",", "   "),
         CLEAN.replace("x,result", " X , Result "),
         "Run 7, on a phone\n\n" + CLEAN.replace("\n", "\n\n") + ",\n",
+        "Input x and result of neg\nrun 7\n" + CLEAN + "# done, at last\n",
+        "n,x,result\n#1,1.5,-1.5\n# a note\n#2,-0,0\n#3,inf,-inf\n#4,nan,nan\n",
         "# x result\n1.5 -1.5\n-0 0\nInfinity -Infinity\nNaN -nan(ind)\n",
         'note,result,x\n"a, b",-0x1.8p+0,0x1.8p+0\n,0x0p+0,-0x0p+0\n,-INF,INF\n,NAN,NAN',
         '"x","result"\n"1,5","-1,5"\n"-0","0"\n"inf","-inf"\n"nan","nan"\n',
@@ -74,6 +76,42 @@ def test_results_with_too_few_digits_are_pointed_out(style, tmp_path):
     assert table.too_few_digits[table.ulp_distance > 1].all()
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, y: f"{x!r},{round(y, 6)}",
+        lambda x, y: f"{x!r},{y:{'.2E' if y < 1e-4 else '.10g'}}",
+        lambda x, y: f"{x:g},{y:.9g}",
+    ],
+)
+def test_other_ways_to_lose_digits_are_pointed_out(write, tmp_path):
+    x = np.linspace(-20.2, 20.2, 1000, dtype="f4")
+    rows = map(write, x.tolist(), wb.reference("exp", x).tolist())
+    with pytest.warns(UserWarning, match="too few digits"):
+        table = scored(tmp_path, "\n".join(["x,result", *rows]), "exp")
+    assert table.too_few_digits[table.ulp_distance > 4].all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_sloppy_kernel_is_not_excused(dtype, tmp_path):
+    table = wb.measure("exp", np.arange(-2000, 1000) / 100, dtype="f32", compute=dtype)
+    rows = (f"{x!s},{y!s}" for x, y in table[["x", "result"]].to_numpy("f4"))
+    assert "too_few_digits" not in scored(tmp_path, "\n".join(["x,result", *rows]), "exp")
+
+
+def test_only_pandas_may_leave_a_nan_out_of_parquet(tmp_path):
+    pd.DataFrame({"x": X, "result": -X}).to_parquet(tmp_path / "a.parquet")
+    assert set(wb.score_file("neg", tmp_path / "a.parquet").status) == {"correct"}
+    pd.DataFrame({"x": X, "result": -X}, dtype="Float32").to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(wb.BadInput, match="row 3 has no x"):
+        wb.score_file("neg", tmp_path / "a.parquet")
+
+
+def test_a_saved_output_format_is_kept(tmp_path):
+    wb.save(wb.measure("exp", [1, 2], dtype="f32", out_dtype="f16"), tmp_path / "t.csv")
+    assert set(wb.score_file("exp", tmp_path / "t.csv", dtype="f32").status) == {"correct"}
+
+
 def test_a_real_error_in_shortest_digits_is_not_excused(tmp_path):
     x = np.float32(np.arange(1, 30) / 8)
     rows = zip(x, np.nextafter(wb.reference("exp", x), np.float32(0)), strict=True)
@@ -90,6 +128,10 @@ def test_a_real_error_in_shortest_digits_is_not_excused(tmp_path):
         ("x;result\n1,234;5\n", "may be a decimal mark or may mark thousands"),
         ("x;result\n1.234,5;5\n", "may be a decimal mark or may mark thousands"),
         ("x,result\n0x3f800000,1\n", "may be a bit pattern"),
+        ("x,result\n0x38,1\n", "may be a bit pattern"),
+        ("x,result\n1,1\n#NUM!,#NUM!\n", "line 3, x"),
+        ('x,result,note\n1,1,"5 inch\n2,2,ok\n', "line 2 has a stray quotation mark"),
+        ("x,result\n1,\nx,result\n1,1\n", "line 2 has no result"),
         ("x,result,X\n1,2,3\n", "two columns named x"),
         ("x,out\n1,2\n", "names the columns x, result"),
         ("x,result\n", "no rows"),

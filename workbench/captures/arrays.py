@@ -16,12 +16,12 @@ def read_arrays(path: Path, needed: Sequence[str]) -> dict[str, Array]:
     """By name in lower case. The columns of a plain matrix are `needed`, in that order."""
     if path.suffix.lower() == ".parquet":
         table = pyarrow.parquet.ParquetFile(path).read()
+        # pandas saves a NumPy float's NaN as a missing value. Any other is just missing.
+        described = (table.schema.pandas_metadata or {}).get("columns", [])
+        floats = [each["name"] for each in described if each["numpy_type"].startswith("float")]
         for name in table.column_names:
-            if name.strip().lower() in needed and table[name].null_count:
-                row = table[name].is_null().index(True).as_py()
-                raise BadInput(
-                    f"row {row} has no {name}; pandas saves NaN so, but pyarrow does not"
-                )
+            if name.strip().lower() in needed and table[name].null_count and name not in floats:
+                raise BadInput(f"row {table[name].is_null().index(True).as_py()} has no {name}")
         named = {name: table[name].to_numpy() for name in table.column_names}
     elif isinstance(stored := read_numpy(path), dict):
         named = stored

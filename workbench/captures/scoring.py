@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pyarrow import ArrowException
 
 from workbench.captures import arrays, text
-from workbench.captures.digits import lost_digits
+from workbench.captures.digits import short_inputs, short_results
 from workbench.exceptions import BadInput
 from workbench.formats import FloatFormat
 from workbench.measurement import score
@@ -40,19 +41,25 @@ def score_file(op: str, path: str | os.PathLike[str], **options: Any) -> pd.Data
         columns = arrays.read_arrays(source, needed)
         *inputs, result = (columns[name] for name in needed)
         return score(op, *inputs, result=result, **_with_labels(options, columns))
-    except (ValueError, OSError, csv.Error, ArrowException) as error:
+    except (ValueError, KeyError, OSError, csv.Error, ArrowException) as error:
         raise BadInput(f"Cannot score {path}: {str(error).rstrip('.')}.") from error
 
 
 def _with_labels(options: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
     """The options, and the file's own labels for those that were left out."""
     own: dict[str, str] = {}
-    for name in _LABELS if "dtype" not in options else ("attrs",):
-        if name in columns and not options.get(name):
+    for name in _LABELS:
+        if name in columns and not options.get(name) and not _is_overruled(name, options, columns):
             if len(values := sorted(set(map(str, columns[name])))) > 1:
                 raise BadInput(f"it mixes {name} {values[0]} and {values[1]}")
             own |= {name: values[0]} if values else {}
     return {**options, **own}
+
+
+def _is_overruled(name: str, options: Mapping[str, Any], columns: Mapping[str, Any]) -> bool:
+    """An out_dtype that only repeats the file's dtype gives way to the user's."""
+    is_repeat = name == "out_dtype" and np.array_equal(columns[name], columns.get("dtype", ()))
+    return is_repeat and "dtype" in options
 
 
 def _score_text(
@@ -66,16 +73,19 @@ def _score_text(
     formats = (*call.formats, call.out_format)
     *inputs, result = (text.numbers(cells, *pair) for pair in zip(needed, formats, strict=True))
     table = score(op, *inputs, result=result, **options)
-    if isinstance(call.out_format, FloatFormat):
-        is_short = lost_digits(table, cells.columns["result"], call.out_format)
-        if is_short.any():
-            row = int(is_short.argmax())
-            warnings.warn(
-                f"{is_short.sum()} result(s), such as {cells.columns['result'][row]} on line "
-                f"{cells.lines[row]}, have too few digits to identify a {call.out_format}, so "
-                "their errors may not be the kernel's. Capture them again with all their digits, "
-                "or as hex floats.",
-                stacklevel=3,
-            )
-            return table.assign(too_few_digits=is_short)
-    return table
+    if not isinstance(call.out_format, FloatFormat):
+        return table
+    short = {"result": short_results(table, cells.columns["result"], call.out_format)}
+    for position, name in enumerate(needed[:-1] if call.op.kind.is_plain else ()):
+        short[name] = short_inputs(table, cells.columns[name], position, call, inputs)
+    if not (names := [name for name in short if short[name].any()]):
+        return table
+    is_short, row = np.any(list(short.values()), axis=0), int(short[names[0]].argmax())
+    warnings.warn(
+        f"In {is_short.sum()} row(s), numbers such as the {names[0]} "
+        f"{cells.columns[names[0]][row]} on line {cells.lines[row]} have too few digits to "
+        f"identify a {formats[needed.index(names[0])]}, so their errors may not be the kernel's. "
+        "Capture them again with all their digits, or as hex floats.",
+        stacklevel=3,
+    )
+    return table.assign(too_few_digits=is_short)

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,8 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 # A typeset minus sign, and the infinity of JavaScript's toLocaleString.
 _SYMBOLS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{INFINITY}": "inf", ",": "."})
 _MICROSOFT_NAN = re.compile(r"nan\(\w*\)", re.IGNORECASE)
+_NUMBER = re.compile(r"\s*\W?([.,]?\d[\w.,+-]*|inf\w*|nan\S*)\s*", re.IGNORECASE)
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
 
 
 class Cells(NamedTuple):
@@ -28,23 +30,25 @@ class Cells(NamedTuple):
     lines: list[int]
 
 
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    headings: list[str]
+
+
 def read_cells(path: Path, needed: Sequence[str], optional: Sequence[str]) -> Cells:
     # Only a title or a note can have letters outside ASCII, so a wrong one does no harm.
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        first_line, delimiter, headings = _find_header(file, needed)
+        top = list(islice(file, _MOST_TITLE_LINES))
+        header = _find_header(top, needed)
+        headings = header.headings
         wanted = {name: headings.index(name) for name in (*needed, *optional) if name in headings}
         if repeated := [name for name in wanted if headings.count(name) > 1]:
             raise BadInput(f"there are two columns named {repeated[0]}")
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-        pick, result, width = itemgetter(*wanted.values()), wanted["result"], len(headings)
+        pick, result = itemgetter(*wanted.values()), wanted["result"]
         picked: list[str] = []
         lines = []
-        for row in reader:
-            line = first_line + reader.line_num
-            if not row or row[0].startswith(("#", "```")):
-                continue
-            if len(row) != width:
-                row = _fitted(row, width, line)
+        for line, row in _rows(chain(top[header.line :], file), header):
             cell = row[result].strip()
             if cell.lower() != "result" if cell else "".join(row).strip():  # no header, nor blank
                 lines.append(line)
@@ -52,6 +56,25 @@ def read_cells(path: Path, needed: Sequence[str], optional: Sequence[str]) -> Ce
     columns = (list(map(str.strip, picked[n :: len(wanted)])) for n in range(len(wanted)))
     _check_numbers(cells := Cells(dict(zip(wanted, columns, strict=True)), lines), needed)
     return cells
+
+
+def _rows(lines: Iterator[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is no comment, with its line and a cell for each heading."""
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    line, width = header.line, len(header.headings)
+    try:
+        for row in reader:
+            line = header.line + reader.line_num
+            if row and not (row[0].startswith(("#", "```")) and _is_comment(row, width)):
+                yield line, row if len(row) == width else _fitted(row, width, line)
+    except csv.Error as error:
+        raise BadInput(f"line {line + 1} has a stray quotation mark: {error}") from None
+
+
+def _is_comment(row: list[str], width: int) -> bool:
+    """A label such as #1, or a spreadsheet's #NUM!, begins a row too."""
+    has_numbers = len(row) == width and any(map(_NUMBER.fullmatch, row[1:]))
+    return not (has_numbers or _SPREADSHEET_ERROR.fullmatch(row[0]))
 
 
 def _fitted(row: list[str], width: int, line: int) -> list[str]:
@@ -63,16 +86,31 @@ def _fitted(row: list[str], width: int, line: int) -> list[str]:
     return row + [""] * (width - len(row))
 
 
-def _find_header(lines: Iterator[str], needed: Sequence[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(islice(lines, _MOST_TITLE_LINES), start=1):
-        for delimiter in _DELIMITERS:
-            row = next(
-                csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), []
-            )
-            headings = [each.strip().lower() for each in row]
-            if set(needed) <= set(headings):
-                return number, delimiter, headings
-    raise BadInput(f"no line of UTF-8 text near its top names the columns {', '.join(needed)}")
+def _find_header(lines: Sequence[str], needed: Sequence[str]) -> _Header:
+    def split(line: str, delimiter: str) -> list[str]:
+        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        return [each.strip().lower() for each in row]
+
+    def heads_numbers(header: _Header) -> bool:  # for a title may have the same words
+        below = split(next(filter(str.strip, lines[header.line :]), ""), header.delimiter)
+        return bool(_NUMBER.fullmatch("".join(below[header.headings.index("result") :][:1])))
+
+    candidates = [
+        _Header(number, delimiter, headings)
+        for number, line in enumerate(lines, start=1)
+        for delimiter in _DELIMITERS
+        if set(needed) <= set(headings := split(line.lstrip("# "), delimiter))
+    ]
+    if not candidates:
+        raise BadInput(f"no line of UTF-8 text near its top names the columns {', '.join(needed)}")
+    # Only headers that follow one another compete, so that no row is passed over.
+    last = next((n for n, x in enumerate(lines, 1) if n > candidates[0].line and _is_row(x)), 0)
+    return max((x for x in candidates if not last or x.line < last), key=heads_numbers)
+
+
+def _is_row(line: str) -> bool:
+    are_numbers = [bool(_NUMBER.fullmatch(each)) for each in re.split(r'[,;|"\s]', line)]
+    return are_numbers[0] or sum(are_numbers) > 1
 
 
 def _check_numbers(cells: Cells, names: Sequence[str]) -> None:
@@ -114,9 +152,7 @@ def numbers(cells: Cells, name: str, target: Format) -> Array:
             unsure |= (below != above) & ~np.isnan(wide)
     for row in np.flatnonzero(unsure):
         try:
-            if isinstance(target, FloatFormat) and re.fullmatch(
-                r"0[xX][\da-fA-F]{4,}", column[row]
-            ):
+            if isinstance(target, FloatFormat) and re.fullmatch(r"0[xX][\da-fA-F]+", column[row]):
                 raise BadInput(f"{column[row]} may be a bit pattern; write floats as in 0x1.8p+1")
             stored[row] = store(plain(column[row]), target)
         except BadInput as error:
