@@ -13,14 +13,20 @@ from test_sweeps import assert_same_sweep
 import workbench as wb
 
 OPTIONS = {"over": (0.001, 100), "samples": "all", "edges": True}
-# Its later batches are slow, which leaves time to stop it midway.
-STALLING = """
-import sys, time, numpy as np, workbench as wb
+KERNEL = """
+import numpy as np
 def tanh(x):
+    notice(x)
+    return np.tanh(x)
+"""
+# Its later batches are slow, which leaves time to stop it midway.
+STALLING = f"""
+import sys, time, workbench as wb
+def notice(x):
     if x.min() > 0.5:
         print(flush=True)
         time.sleep(0.4)
-    return np.tanh(x)
+{KERNEL}
 wb.sweep("tanh", backend=tanh, over=(0.001, 100), samples="all", edges=True, checkpoint=sys.argv[1])
 """
 
@@ -58,12 +64,8 @@ def test_a_stopped_sweep_resumes(how, whole, tmp_path):
     assert child.returncode == -how
 
     measured = []
-
-    def tanh(x):
-        measured.append(len(x))
-        return np.tanh(x)
-
-    assert_same_sweep(wb.sweep("tanh", backend=tanh, checkpoint=path, **OPTIONS), whole)
+    exec(KERNEL, names := {"notice": lambda x: measured.append(len(x))})
+    assert_same_sweep(wb.sweep("tanh", backend=names["tanh"], checkpoint=path, **OPTIONS), whole)
     assert 2**22 < sum(measured) < whole.summary["count"][0] - 2**21
 
 
@@ -76,6 +78,7 @@ def test_a_checkpoint_of_anything_else_is_refused_and_kept(tmp_path, monkeypatch
         ({"over": (0, 1)}, "ranks was"),
         ({"backend": "numpy"}, "labels was"),
         ({"backend": lambda x: -x}, "the kernels' digest was"),
+        ({"backend": lambda x: np.where(x == 1, 0, x)}, "the kernels' digest was"),
     ]:
         with pytest.raises(wb.BadInput, match=message):
             wb.sweep(**{"op": "tan"} | options | change)

@@ -5,12 +5,14 @@ import json
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from workbench.exceptions import BadInput
 from workbench.files import check_writable, read_numpy, replacing
+from workbench.formulas import Formula
 from workbench.sampling import Sampled, batch_at
 from workbench.sweeps.surveying import Findings, Surveyor
 
@@ -22,8 +24,21 @@ def behaviour(surveyor: Surveyor) -> str:
     """A digest of the kernels' sources and some results: a kernel can change and keep its name."""
     sample = Sampled(surveyor.spans, 1024, 1024, 0, surveyor.call.op)
     results = surveyor.run(batch_at(sample.spans, sample.draw(0, sample.count)).inputs)
-    sources = [getattr(kernel, "source", "").encode() for kernel in surveyor.kernels()]
-    return hashlib.sha256(b"".join([*sources, *(each.tobytes() for each in results)])).hexdigest()
+    sources = repr(_text_of([surveyor.backend, surveyor.kernels()])).encode()
+    return hashlib.sha256(b"".join([sources, *(each.tobytes() for each in results)])).hexdigest()
+
+
+def _text_of(thing: Any) -> Any:
+    """What a kernel or a callable says, without where it says it."""
+    if isinstance(thing, list | tuple):
+        return list(map(_text_of, thing))
+    if isinstance(thing, FunctionType):
+        return _text_of([thing.__code__, thing.__defaults__])
+    if isinstance(thing, CodeType):
+        return _text_of([thing.co_code, thing.co_names, thing.co_consts])
+    if isinstance(thing, Formula):
+        return _text_of(thing.function)
+    return thing if isinstance(thing, str | bytes | int | float) else getattr(thing, "source", None)
 
 
 class _OtherSweep(BadInput):

@@ -66,7 +66,7 @@ def add_plain(tally: Tally, found: Skim, bins: Array, unscored: Array) -> None:
 
 @numba.njit(inline="always")
 def _size(key: int) -> float:
-    return np.int64(key).view(np.float64)  # type: ignore[return-value]
+    return np.int64(key).view(np.float64)
 
 
 @numba.njit(inline="always")

@@ -153,9 +153,9 @@ class Surveyor:
             unscored = BLOCK * ~needed - np.bincount(rows // BLOCK, minlength=len(x))
             skimming.add_plain(tally, skim, bins, unscored)
             if len(rows):
-                wide = [self.call.formats[0].widen(x.ravel()[rows])]
-                truth, cuts = find_truth(self.call, wide), rows.searchsorted(batch.starts)
-                self._score(Piece(rows, 1, cuts, batch.bins, wide, truth), own, tally)
+                picked = [self.call.formats[0].widen(x.ravel()[rows])]
+                truth, cuts = find_truth(self.call, picked), rows.searchsorted(batch.starts)
+                self._score(Piece(rows, 1, cuts, batch.bins, picked, truth), own, tally)
 
         numbers = np.flatnonzero(needed)
         for start in range(0, len(numbers), CHUNK // BLOCK):
