@@ -41,6 +41,20 @@ def test_each_kind_of_data(tmp_path, data, due):
     assert table.x.to_numpy().tobytes() == np.array(due, np.float64).tobytes()
 
 
+@pytest.mark.parametrize(
+    ("op", "inputs", "due"),
+    [
+        ("LayerNormalization", {"B": [5, 7], "Scale": [2, 3], "X": [1000, -1000]}, [7, 4]),
+        ("Clip", {"input": [1, 5], "max": [3]}, [1, 3]),
+        ("Clip", {"input": [1, 5], "min": [3]}, [3, 5]),
+    ],
+)
+def test_inputs_are_known_by_name_in_sorted_json(tmp_path, op, inputs, due):
+    entry = case(due, expected=due) | {"inputs": {n: tensor(x) for n, x in inputs.items()}}
+    checked = wb.check(kernel_file(tmp_path, op, entry), backend="exact")
+    assert checked.outcome[0] == "pass", checked.reason[0]
+
+
 def test_args_are_only_hints_and_data_may_be_left_to_the_runner(tmp_path):
     hinted = case([-4], expected=[-2], beside={"args": {"constantY": 2, "alpha": 0.5}})
     unfilled = case([1])
