@@ -27,6 +27,13 @@ def test_measure_broadcasts_and_reduces(run):
     assert wb.load("t.parquet").reference.tolist() == [1, 4, 9, 1, 8, 27] * 2
     run("measure reduce_sum [[1,2],[3,4]] --attr axis=0 --order serial --out t.csv")
     assert wb.load("t.csv").result.tolist() == [4, 6]
+    run("measure reduce_sum [[1,2],[3,4]] --attr axes=(0,1) --out t.csv")
+    assert wb.load("t.csv").result.tolist() == [10]
+
+
+def test_float64_is_printed_with_its_own_digits(run):
+    assert "0.10000000149011612" in run("measure abs 0.10000000149011612 --dtype f64")[1]
+    assert " 0.1 " in run("measure abs 0.1 --dtype f32")[1]
 
 
 def test_measure_joins_files_and_keeps_their_format(run):
@@ -75,6 +82,7 @@ def test_sweep_is_a_gate_and_compare_another(run):
         ("measure tan [1,", "Cannot read the input"),
         ("measure tan " + "[" * 9999, "Cannot read the input"),
         ("measure tan [[1],[2,3]] 2", "rectangular"),
+        ("measure tan 0:inf:3", "finite ends"),
         ("measure tan missing.npy", "missing.npy"),
         ("measure tan 1 --attr alpha", "NAME=VALUE"),
         ("measure tan 1 --out t.txt", "must end in .csv or .parquet"),

@@ -289,6 +289,7 @@ def test_compare_shows_only_what_got_worse():
     ("options", "message"),
     [
         ({"over": (2, 1)}, "runs backwards"),
+        ({"over": (1e50, 1e60)}, "has no value from"),
         ({"over": 3}, "takes ranges as"),
         ({"over": (0, np.nan)}, "must be numbers"),
         ({"over": [(0, 1), (0, 1)]}, "over has 2 range"),

@@ -27,7 +27,8 @@ def require_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise Unsupported(f"This needs the extra {extra}: run pip install {module}.") from error
+        package = module.partition(".")[0]
+        raise Unsupported(f"This needs the extra {extra}: run pip install {package}.") from error
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str] | Mapping[str, str]) -> BadInput:

@@ -69,7 +69,7 @@ def shown_as(table: pd.DataFrame, to_html: Callable[[pd.DataFrame], str]) -> pd.
     def display() -> str | None:
         with suppress(AttributeError, KeyError):  # the user has taken a column out
             return to_html(table)
-        return pd.DataFrame._repr_html_(table)  # type: ignore[operator]
+        return pd.DataFrame._repr_html_(table)  # type: ignore[attr-defined]
 
     object.__setattr__(table, "_repr_html_", display)
     return table

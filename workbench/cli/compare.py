@@ -24,6 +24,6 @@ def run(arguments: Namespace) -> int:
         return DONE
     for figure, rows in worse.groupby("figure", sort=False):
         print(f"{figure} got worse in {len(rows):,} bin(s):")
-        print_rows(rows.drop(columns="figure"), 10)
+        print_rows(rows, list(rows.columns.drop("figure")), 10)
         print()
     return CHECK_FAILED

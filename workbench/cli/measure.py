@@ -67,9 +67,11 @@ def _read_input(word: str) -> Any:
             return json.loads(word, parse_float=str, parse_int=str)
         if ":" not in word:
             return word.split(",")
-        low, high, count = word.split(":")
-        if int(count) > MOST_ROWS:
+        low, high, count = numbers = list(map(float, word.split(":")))
+        if not (np.isfinite(numbers).all() and count.is_integer()):
+            raise BadInput("LOW:HIGH:COUNT takes finite ends and a whole count")
+        if count > MOST_ROWS:
             raise BadInput("a table has at most 2^27 rows; use sweep")
-        return np.linspace(float(low), float(high), int(count))
+        return np.linspace(low, high, int(count))
     except (ValueError, RecursionError) as error:
         raise BadInput(f"Cannot read the input {word}: {str(error).rstrip('.')}.") from None

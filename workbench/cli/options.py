@@ -14,7 +14,11 @@ def add_call_options(parser: ArgumentParser) -> None:
     parser.add_argument("--dtype", help="the inputs' format, or one each: f16,f32 (float32)")
     parser.add_argument("--out-dtype", help="the output's format, if it is another")
     parser.add_argument(
-        "--attr", action="append", default=[], metavar="NAME=VALUE", help="such as alpha=0.1"
+        "--attr",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="such as alpha=0.1 or axes=0,1",
     )
 
 
@@ -28,7 +32,10 @@ def _attribute(text: str) -> tuple[str, Any]:
     if not equals:
         raise BadInput(f"--attr takes NAME=VALUE, not {text!r}.")
     try:
-        return name.strip(), json.loads(value, parse_float=str)  # text is rounded only once
+        listed = f"[{value.strip().strip('()').rstrip(',')}]"  # (0.5, 0) and 0.5,0 are lists too
+        is_bare = ("," in value or "(" in value) and not value.strip().startswith("[")
+        # Numbers stay text, so that they are rounded only once.
+        return name.strip(), json.loads(listed if is_bare else value, parse_float=str)
     except ValueError:
         return name.strip(), value
 

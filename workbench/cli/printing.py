@@ -1,5 +1,6 @@
 """Tables and sweeps as text for a terminal."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,20 @@ _ERRORS = ["ulp_error", "max_ulp", "max_finite_ulp", "mean_ulp", "before", "afte
 _RUNNER = ["backend", "kernel", "compute", "device"]
 
 
-def print_rows(rows: pd.DataFrame, most: int = _MOST_ROWS) -> None:
-    shown = rows.head(most).astype(object)
-    for name in rows.select_dtypes("float64"):
-        to_text = "{:.6g}".format if name in _ERRORS else _number
-        shown[name] = list(map(to_text, shown[name]))
+def print_rows(rows: pd.DataFrame, columns: Sequence[str], most: int = _MOST_ROWS) -> None:
+    shown, labels = rows.head(most)[list(columns)].astype(object), rows.head(1).to_dict("records")
+    for name in rows[list(columns)].select_dtypes("float64"):
+        shown[name] = [f"{x:.6g}" if name in _ERRORS else _number(x, *labels) for x in shown[name]]
     print(shown.to_string(index=False))
     if len(rows) > most:
         print(f"... and {len(rows) - most:,} more; --out FILE keeps them all")
 
 
-def _number(value: float) -> str:
-    """The fewest digits that tell it from its neighbours in float32, if it is one."""
+def _number(value: float, labels: Any) -> str:
+    """The fewest digits that tell it from its neighbours in float32, if the formats fit that."""
+    is_narrow = "64" not in f"{labels.get('dtype', 64)}{labels.get('out_dtype')}"
     with np.errstate(over="ignore"):
-        return str(np.float32(value)) if np.float32(value).item() == value else str(value)
+        return str(np.float32(value) if is_narrow and np.float32(value).item() == value else value)
 
 
 def print_table(table: pd.DataFrame) -> None:
@@ -50,7 +51,7 @@ def print_sweep(run: Sweep) -> None:
         print(_heading(row))
         print(f"{'all ' * row['exhaustive']}{row['count']:,} inputs: {_counts(row)}")
         worst = [row[f"worst_{name}"] for name in INPUT_NAMES if f"worst_{name}" in row]
-        at = ", ".join(_number(x) if isinstance(x, float) else str(x) for x in worst)
+        at = ", ".join(_number(x, row) if isinstance(x, float) else str(x) for x in worst)
         print(
             f"max_ulp {row['max_ulp']:.7g}, {row['max_is']}; max_finite_ulp "
             f"{row['max_finite_ulp']:.7g} at {at}; mean_ulp {row['mean_ulp']:.4g}"
@@ -63,7 +64,7 @@ def print_sweep(run: Sweep) -> None:
         if run.settings["edges"] and edges.empty:
             print("No edges.\n")
         for _, ranges in edges.groupby("kind", sort=False):
-            print_rows(ranges[["kind", "x_low", "x_high", "count", "solid"]], _WORST_ROWS)
+            print_rows(ranges, ["kind", "x_low", "x_high", "count", "solid"], _WORST_ROWS)
             print()
 
 
@@ -85,5 +86,5 @@ def _counts(counts: Any) -> str:
 def _print_elements(rows: pd.DataFrame) -> None:
     inputs = [name for name in INPUT_NAMES if name in rows] or ["element"]
     extras = [name for name in ("event", "verdict", "too_few_digits") if name in rows]
-    print_rows(rows[[*inputs, "reference", "result", "ulp_error", "status", *extras]])
+    print_rows(rows, [*inputs, "reference", "result", "ulp_error", "status", *extras])
     print()

@@ -85,6 +85,13 @@ def _read_span(ends: Any, source: Format) -> Span:
     low, high = (_read_end(each, source) for each in ends)
     if low > high:
         raise BadInput(f"over runs backwards, from {ends[0]} down to {ends[1]}.")
+    if isinstance(source, FloatFormat) and low == high:
+        have_overflowed = (
+            np.isfinite(store(each, FLOAT64)) and not np.isfinite(store(each, source))
+            for each in ends
+        )
+        if all(have_overflowed):
+            raise BadInput(f"{source} has no value from {ends[0]} to {ends[1]}.")
     return Span(source, low, high)
 
 

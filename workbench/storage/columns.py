@@ -61,7 +61,8 @@ def _pandas_column(name: str, column: pa.ChunkedArray, dtype: Any) -> "pd.Series
     if isinstance(dtype, dict):
         found = column.dictionary_encode().to_pandas().cat
         added = [each for each in found.categories if each not in dtype["categories"]]
-        return found.set_categories([*dtype["categories"], *added], ordered=dtype["ordered"])
+        categories = [*dtype["categories"], *added] or pd.Index([], dtype=str)
+        return found.set_categories(categories, ordered=dtype["ordered"])
     dtype = pd.api.types.pandas_dtype(dtype)
     if not isinstance(dtype, np.dtype) or dtype.kind == "O":
         return pd.Series(column.to_pylist(), dtype=dtype)

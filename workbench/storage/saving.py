@@ -29,6 +29,8 @@ _SWEEP_TABLES = ("summary", "bins", "worst", "points", "edges")
 
 def save(measured: pd.DataFrame | Sweep, path: str | os.PathLike[str]) -> None:
     """Write a table or a whole sweep to a .csv or .parquet file, which is replaced atomically."""
+    if not isinstance(measured, Sweep | pd.DataFrame):
+        raise BadInput(f"save takes first a table or a sweep, not {type(measured).__name__}.")
     check_destination(path)
     if isinstance(measured, Sweep):
         parts = {name: to_arrow(getattr(measured, name)) for name in _SWEEP_TABLES}
@@ -36,11 +38,9 @@ def save(measured: pd.DataFrame | Sweep, path: str | os.PathLike[str]) -> None:
         dtypes = {name: each for name, (_, each) in parts.items()}
         contents = {"sweep": dict(measured.settings), "dtypes": dtypes}
         made_with = measured.summary.attrs.get("versions")
-    elif isinstance(measured, pd.DataFrame):
+    else:
         table, columns = to_arrow(measured)
         contents, made_with = {"dtypes": dict(columns)}, measured.attrs.get("versions")
-    else:
-        raise BadInput(f"save takes a table or a sweep, not {type(measured).__name__}.")
     about = {"format_version": FORMAT_VERSION, "versions": made_with or versions(), **contents}
     with replacing(path) as file:
         _file_type(path).write(file, table, about)
