@@ -64,6 +64,7 @@ def test_reductions_take_axes_as_numpy_does(axes, keepdims):
         (lambda: wb.measure("tann", 1), "did you mean tan"),
         (lambda: wb.measure("tan", 1, backend="nunpy"), "did you mean numpy"),
         (lambda: wb.measure("elu", 1, alpah=2), "did you mean alpha"),
+        (lambda: wb.measure("elu", 1, backnd="numpy"), "did you mean backend"),
         (lambda: wb.measure("add", [1, 2], [1, 2, 3]), r"\(2,\) and \(3,\) do not broadcast"),
         (lambda: wb.measure("add", np.ones((10**6, 1)), np.ones(10**6)), "over the limit"),
         (lambda: wb.measure("matmul", np.ones((10**5, 1)), np.ones((1, 10**5))), "over the limit"),

@@ -1,5 +1,6 @@
 """An op together with its attributes and formats: everything but the input values."""
 
+import difflib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -72,6 +73,10 @@ def merge_attrs(attrs: Mapping[str, Any] | None, keywords: Mapping[str, Any]) ->
     return given | dict(keywords)
 
 
+# Whatever keyword a function does not know arrives as an attribute.
+_KEYWORDS = ("dtype", "out_dtype", "backend", "kernel", "compute", "contract", "samples", "workers")
+
+
 def read_attrs(op: Op, given: Mapping[str, Any], source: Format) -> dict[str, Any]:
     """Every attribute of `op`, checked, with defaults for those not given."""
     declared = op.all_attributes
@@ -79,6 +84,9 @@ def read_attrs(op: Op, given: Mapping[str, Any], source: Format) -> dict[str, An
     values = {}
     for spelling, value in given.items():
         if spelling not in names:
+            near = difflib.get_close_matches(str(spelling), _KEYWORDS, 1, cutoff=0.8)
+            if near and near != [spelling]:
+                raise BadInput(f"Unknown keyword {spelling!r}; did you mean {near[0]}?")
             raise unknown_name(f"{op.name} attribute", spelling, names)
         if names[spelling] in values:
             raise BadInput(f"The attribute {names[spelling]} is given twice.")
