@@ -72,7 +72,7 @@ def jobs(count, backend):
     }
 
 
-def cost_of(work, repeats):
+def cost_of(work):
     """Seconds, and the bytes by which Linux saw the process grow."""
 
     def status(name):
@@ -80,14 +80,14 @@ def cost_of(work, repeats):
 
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before = status("VmRSS")
-    return best_time(work, repeats), status("VmHWM") - before
+    return best_time(work, 2), status("VmHWM") - before
 
 
 def python_calls(card, backend):
     found = {}
     for count in 10**4, 10**6, 10**7:
         for name, work in jobs(count, backend).items():
-            found.setdefault(name, []).append(cost_of(work, 2 if count < 10**7 else 1))
+            found.setdefault(name, []).append(cost_of(work))
     print("Seconds for 10^4, 10^6 and 10^7 rows, and the memory that the last took")
     for name, (small, usual, large) in found.items():
         card.expect(

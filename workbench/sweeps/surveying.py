@@ -1,5 +1,6 @@
 """One batch of a sweep: run each kernel on it, and keep what is worth keeping."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -23,6 +24,9 @@ from workbench.sweeps.edges import NON_MONOTONIC, Edges, add_scored, backward_st
 from workbench.sweeps.picking import pick_rows
 from workbench.sweeps.tally import Tally
 from workbench.verdicts import bounder_of
+
+# Two threads that both take many small steps would hand the GIL over at each, which costs more.
+_small_steps = threading.Lock()
 
 
 class Findings(NamedTuple):
@@ -99,7 +103,8 @@ class Surveyor:
             return found
         results, slopes = self.run(batch.inputs), None
         if blocks.has_blocks(call, batch) and not self.contract:
-            models = blocks.fit(call, batch.inputs[0].reshape(-1, BLOCK))
+            with _small_steps:
+                models = blocks.fit(call, batch.inputs[0].reshape(-1, BLOCK))
             pieces, slopes = self._skimmed_pieces(batch, models, results, found), models.slopes
         else:
             pieces = self._all_pieces(batch)
@@ -150,12 +155,13 @@ class Surveyor:
             needed |= largest > self.max_ulp - blocks.DOUBT
         for skim, own, (tally, _) in zip(skims, values, found, strict=True):
             rows = pick_rows(skim, models, own, starts, ~needed)
-            unscored = BLOCK * ~needed - np.bincount(rows // BLOCK, minlength=len(x))
-            skimming.add_plain(tally, skim, bins, unscored)
-            if len(rows):
-                picked = [self.call.formats[0].widen(x.ravel()[rows])]
-                truth, cuts = find_truth(self.call, picked), rows.searchsorted(batch.starts)
-                self._score(Piece(rows, 1, cuts, batch.bins, picked, truth), own, tally)
+            with _small_steps:
+                unscored = BLOCK * ~needed - np.bincount(rows // BLOCK, minlength=len(x))
+                skimming.add_plain(tally, skim, bins, unscored)
+                if len(rows):
+                    picked = [self.call.formats[0].widen(x.ravel()[rows])]
+                    truth, cuts = find_truth(self.call, picked), rows.searchsorted(batch.starts)
+                    self._score(Piece(rows, 1, cuts, batch.bins, picked, truth), own, tally)
 
         numbers = np.flatnonzero(needed)
         for start in range(0, len(numbers), CHUNK // BLOCK):

@@ -87,6 +87,7 @@ def _threads(count: int) -> Iterator[Executor]:
     np.empty(2**25 - 2**13, np.uint8)
     key = (os.getpid(), count)  # a fork has none of its parent's threads
     pool = _IDLE.pop(key, None) or ThreadPoolExecutor(count, thread_name_prefix="sweep")
+    _IDLE.clear()  # those threads end, and leave their heaps to these
     try:
         yield pool
     except BaseException:
