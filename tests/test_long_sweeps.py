@@ -21,7 +21,8 @@ def tanh(x):
 """
 # Its later batches are slow, which leaves time to stop it midway.
 STALLING = f"""
-import sys, time, workbench as wb
+import signal, sys, time, workbench as wb
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 def notice(x):
     if x.min() > 0.5:
         print(flush=True)
