@@ -41,7 +41,6 @@ function render({ model, el }) {
 
   function listen() {
     isListening = true;
-    plot.on("plotly_doubleclick", () => send("reset"));
     plot.on("plotly_relayout", (change) => {
       const ends = (letter) => {
         const key = Object.keys(change).find((x) => x[0] === letter && x.endsWith(".range[0]"));
@@ -68,7 +67,12 @@ function render({ model, el }) {
     await navigator.clipboard?.writeText(part("pre").textContent);
   };
   const release = () => isDragging && setTimeout(() => ((isDragging = false), draw()));
-  plot.addEventListener("mousedown", () => (isDragging = true), true);
+  function press({ detail, target }) {
+    isDragging = true;
+    // Plotly's own double click ignores the place, so it takes a quick zoom and click for one.
+    if (detail === 2 && target.classList.contains("nsewdrag")) send("reset");
+  }
+  plot.addEventListener("mousedown", press, true);
   window.addEventListener("mouseup", release, true);
   const sizes = new ResizeObserver(() => {
     if (plot.clientWidth === width) return; // a change of height needs no new layout
