@@ -205,3 +205,9 @@ def test_condition_numbers(op, inputs, due):
 def test_the_condition_number_of_a_users_op():
     wb.register_op("cube", lambda x: x**3)
     assert condition_number(*bind("cube", [[0.3, -7]], "float32")) == pytest.approx(3)
+
+
+def test_an_elementwise_ops_own_formula_cannot_reduce():
+    wb.register_op("doubled", lambda x: 2 * x, formula=lambda xp, x: xp.sum(x))
+    with pytest.raises(wb.BadInput, match="cannot reduce"):
+        wb.measure("doubled", [1, 2], dtype="float32")

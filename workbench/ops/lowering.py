@@ -32,14 +32,24 @@ def choose_kernel(
     place: str,
 ) -> tuple[str, Expression]:
     """The kernel's name and its steps, not yet lowered. None asks for the built-in, if any."""
+    name, root = _named_steps(call, kernel, compute, primitives, place)
+    reduces = fold(root, lambda step, below: step.name in _ACCUMULATING or any(below))
+    if reduces and not isinstance(call.op.kind, Accumulating):
+        raise BadInput(f"{call.op.name} is elementwise, so its formula cannot reduce.")
+    return name, root
+
+
+def _named_steps(
+    call: Call,
+    kernel: Formula | str | None,
+    compute: Format,
+    primitives: Container[str],
+    place: str,
+) -> tuple[str, Expression]:
     op = call.op
     inputs = [input_at(position) for position in range(op.arity)]
     if isinstance(kernel, Formula):
-        root = kernel.express(inputs, call.attrs)
-        reduces = fold(root, lambda step, below: step.name in _ACCUMULATING or any(below))
-        if reduces and not isinstance(op.kind, Accumulating):
-            raise BadInput(f"{op.name} is elementwise, so its formula cannot reduce.")
-        return kernel.name, root
+        return kernel.name, kernel.express(inputs, call.attrs)
     if op.mixed and kernel != "builtin":
         return "formula", op.mixed.formula(xp, call, compute, *inputs)
     if op.formula and isinstance(op.kind, Accumulating) and kernel != "builtin":
