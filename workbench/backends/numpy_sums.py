@@ -8,9 +8,8 @@ import numba
 import numpy as np
 
 from workbench.backends.orders import Loop, Totals
-from workbench.formats import Array, FloatFormat, as_plain
+from workbench.formats import EXPONENT_BITS, Array, FloatFormat, as_plain
 
-_EXPONENT_BITS = 0x7FF << 52
 _Grid = tuple[float, float, float, float, float]
 
 
@@ -31,7 +30,7 @@ def _rounded(value: float, grid: _Grid) -> float:
     rounder, smallest_normal, largest, overflow, flushed_below = grid
     size = abs(value)
     if rounder:
-        binade = np.int64(np.float64(size).view(np.int64) & _EXPONENT_BITS).view(np.float64)
+        binade = np.int64(np.float64(size).view(np.int64) & EXPONENT_BITS).view(np.float64)
         shift = min(max(binade, smallest_normal), 2 * largest) * rounder
         size = (size + shift) - shift
     size = overflow if size > largest else size

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from workbench.formats import Array, FloatFormat
+from workbench.formats import EXPONENT_BITS, Array, FloatFormat
 
-_EXPONENT_BITS = 0x7FF << 52
 _Grid = tuple[float, float, float]  # the step at 1, the smallest normal, the largest value
 
 
@@ -66,7 +65,7 @@ def _flat(*values: Array | float) -> tuple[tuple[int, ...], list[Array]]:
 
 @numba.njit(inline="always")
 def _binade(value: float) -> float:
-    return np.int64(np.float64(value).view(np.int64) & _EXPONENT_BITS).view(np.float64)
+    return np.int64(np.float64(value).view(np.int64) & EXPONENT_BITS).view(np.float64)
 
 
 @numba.njit(inline="always")

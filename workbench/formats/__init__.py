@@ -12,11 +12,12 @@ from workbench.formats.catalogue import (
     find_format,
 )
 from workbench.formats.ranks import from_ranks, to_ranks
-from workbench.formats.records import Array, FloatFormat, Format, IntegerFormat
+from workbench.formats.records import EXPONENT_BITS, Array, FloatFormat, Format, IntegerFormat
 from workbench.formats.rounding import VANISHING, Rounded, round_ratio
 from workbench.formats.storing import LARGEST_SAFE_INTEGER, as_array, as_plain, store
 
 __all__ = [
+    "EXPONENT_BITS",
     "FLOAT16",
     "FLOAT32",
     "FLOAT64",

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+EXPONENT_BITS = 0x7FF << 52  # of a float64: what they keep is the power of two at or below it
 
 
 @dataclass(frozen=True)

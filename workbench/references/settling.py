@@ -3,10 +3,9 @@
 import numba
 import numpy as np
 
-from workbench.formats import VANISHING, Array, FloatFormat
+from workbench.formats import EXPONENT_BITS, VANISHING, Array, FloatFormat
 from workbench.metrics import Truth
 
-_EXPONENT_BITS = 0x7FF << 52
 # A settled estimate is within this share of both the exact value and its ULP.
 _ACCURACY = 2.0**-20
 # An enclosure may be off by this share of a ULP, and of the exact value.
@@ -65,7 +64,7 @@ def _settle(
         # The estimate's magnitude is `size + outward`, without rounding.
         sign, size = np.copysign(1.0, total), abs(total)
         outward = low * sign
-        binade = np.int64(np.float64(size).view(np.int64) & _EXPONENT_BITS).view(np.float64)
+        binade = np.int64(np.float64(size).view(np.int64) & EXPONENT_BITS).view(np.float64)
         binade = binade / 2 if (size == binade) & (outward < 0) else binade
         ulp = min(max(binade, smallest_normal), top_binade) * epsilon
 

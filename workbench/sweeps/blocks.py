@@ -84,8 +84,8 @@ def fit(call: Call, blocks: Array) -> Models:
 
 def _quick_screen(call: Call, blocks: Array) -> Callable[[Array], Array] | None:
     assert call.op.smoothness is not None
-    screen_grid, pairs = call.op.smoothness.screen_grid, FLOAT32.widen(blocks[:, :2])
-    if screen_grid is None or call.out_format != FLOAT32 or not np.isfinite(pairs).all():
+    screen_grid = call.op.smoothness.screen_grid
+    if screen_grid is None or not np.isfinite(pairs := FLOAT32.widen(blocks[:, :2])).all():
         return None
     steps = pairs[:, 1] - pairs[:, 0]
     if (steps != steps[0]).any():

@@ -9,14 +9,14 @@ from typing import NamedTuple, Self
 import numba
 import numpy as np
 
-from workbench.formats import FLOAT32, Array
+from workbench.formats import EXPONENT_BITS, FLOAT32, Array, Format
 from workbench.metrics import Status
 from workbench.sampling import BLOCK
 from workbench.sweeps.blocks import DOUBT, Models, in_registers, polynomial
-from workbench.sweeps.tally import Tally, size_key
+from workbench.sweeps.tally import Tally, size_key, size_of
 
 _SIGN, _INFINITY = 0x8000_0000, 0x7F80_0000
-_EXPONENT_BITS, _FRACTION_BITS = 0x7FF << 52, (1 << 52) - 1
+_FRACTION_BITS = (1 << 52) - 1
 _NEXT_TO_POWER_OF_TWO = 1 << 12  # steps of float64: 2^-40 of the value, over the screen's margin
 _SCREENED_AT_ONCE = 32  # blocks: a megabyte of float64
 
@@ -36,17 +36,17 @@ class Skim(NamedTuple):
         return cls(flags[0], flags[1], inexact, np.zeros(count), np.zeros((4, count)))
 
 
-def skim(models: Models, blocks: Array, results: list[Array]) -> list[Skim]:
+def skim(models: Models, blocks: Array, results: list[Array], out_format: Format) -> list[Skim]:
     """For each kernel's results, as float32 in the shape of `blocks`."""
     found = [Skim.empty(len(blocks)) for _ in results]
     for result, own in zip(results, found, strict=True):
         _skim_modelled(result, *models[:6], *own)
-    others = np.flatnonzero(~models.holds)
-    for start in range(0, len(others) if models.screen else 0, _SCREENED_AT_ONCE):
-        assert models.screen is not None
-        exacts = models.screen(chosen := others[start : start + _SCREENED_AT_ONCE])
-        for result, own in zip(results, found, strict=True):
-            _skim_screened(result, chosen, exacts, *own)
+    if models.screen and out_format == FLOAT32:
+        others = np.flatnonzero(~models.holds)
+        for start in range(0, len(others), _SCREENED_AT_ONCE):
+            exacts = models.screen(chosen := others[start : start + _SCREENED_AT_ONCE])
+            for result, own in zip(results, found, strict=True):
+                _skim_screened(result, chosen, exacts, *own)
     # Only there can an inexact result be a flushed_input.
     has_subnormals = FLOAT32.is_subnormal(blocks[:, 1])
     for own in found:
@@ -65,14 +65,9 @@ def add_plain(tally: Tally, found: Skim, bins: Array, unscored: Array) -> None:
 
 
 @numba.njit(inline="always")
-def _size(key: int) -> float:
-    return np.int64(key).view(np.float64)
-
-
-@numba.njit(inline="always")
 def per_float32_ulp(exact: float) -> float:
     """One over the ULP of a value in float32's normal range, without a division."""
-    return _size((2 * 1023 + 23 << 52) - (size_key(exact) & _EXPONENT_BITS))
+    return size_of((2 * 1023 + 23 << 52) - (size_key(exact) & EXPONENT_BITS))
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
@@ -125,7 +120,7 @@ def _skim_modelled(
         is_plain[block] = least > 0 or near_or_above == 0  # a wrong zero may be a flush
         is_close[block], inexact[block], total[block] = above != near_or_above, above, error_sum
         if top:
-            size = _size(top)
+            size = size_of(top)
             largest[:, block] = size, size / per_ulp, size / sizes[block, 1], size / sizes[block, 0]
 
 
@@ -157,5 +152,5 @@ def _skim_screened(
             unsure += (fraction < 2 * _NEXT_TO_POWER_OF_TWO) | (not is_ordinary)
         is_plain[block] = unsure == 0
         is_close[block], inexact[block], total[block] = above != near_or_above, above, error_sum
-        relative = _size(top_relative)
-        largest[:, block] = _size(top), _size(top_absolute), relative, relative
+        relative = size_of(top_relative)
+        largest[:, block] = size_of(top), size_of(top_absolute), relative, relative

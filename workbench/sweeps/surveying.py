@@ -148,7 +148,7 @@ class Surveyor:
         x, starts = batch.inputs[0].reshape(-1, BLOCK), batch.starts // BLOCK
         bins = np.repeat(batch.bins, np.diff(starts))
         values = [each.astype(np.float32, copy=False).reshape(x.shape) for each in results]
-        skims = skimming.skim(models, x, values)
+        skims = skimming.skim(models, x, values, self.call.out_format)
         needed = ~np.all([each.is_plain for each in skims], axis=0)
         if self.finds_edges and self.max_ulp is not None:
             largest = np.max([each.largest[0] for each in skims], axis=0)

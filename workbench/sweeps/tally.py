@@ -104,6 +104,11 @@ def size_key(size: float) -> int:
     return np.float64(size).view(np.int64)  # type: ignore[return-value]
 
 
+@numba.njit(inline="always")
+def size_of(key: int) -> float:
+    return np.int64(key).view(np.float64)
+
+
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
 def _add(
     starts: Array,
@@ -136,7 +141,7 @@ def _add(
                 errors, top = scores[slot][start:stop], size_key(_ABSENT)
                 for i in range(len(ulps)):
                     top = max(top, size_key(_finite_size(ulps[i], errors[i])))
-                size = np.int64(top).view(np.float64)
+                size = size_of(top)
                 largest = max(largest, size) if slot == 0 else largest
                 while size > sizes[at, slot] and _finite_size(ulps[row], errors[row]) != size:
                     row += 1
