@@ -52,11 +52,14 @@ def cost_chart(costs: pd.DataFrame) -> go.Figure:
     if len(powers) < 5:  # on a longer axis these would overlap
         errors |= {_ROUNDED: "≤ 0.5", 2: "2", 5: "5"}
     times = [digit * 10.0**power for power in range(-2, 7) for digit in (1, 2, 3, 5)]
+    # A short axis might hold only one of those, and Plotly then spaces its own evenly.
+    is_long = costs.ns_per_element.max() > 5 * costs.ns_per_element.min()
+    ticks = {"tickvals": times} if is_long else {}
     return figure.update_layout(
         title={"text": title, "subtitle": {"text": subtitle}},
         height=520,
         margin={"t": 80, "b": 110},
-        xaxis={"type": "log", "title": "ns per element", "tickvals": times, "tickformat": "~g"},
+        xaxis={"type": "log", "title": "ns per element", "tickformat": "~g", **ticks},
         yaxis={
             "type": "log",
             "title": "largest finite error (ULP)",
