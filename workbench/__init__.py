@@ -3,7 +3,9 @@
 Each name is imported when first used, because NumPy, pandas and Numba take half a second.
 """
 
+import os
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.exceptions import BadInput, DeviceError, ReferenceFault, Unsupported
@@ -71,3 +73,17 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _is_read_only() -> bool:
+    """Whether Numba must keep compiled loops somewhere else than beside their source."""
+    beside = Path(__file__).with_name("__pycache__")
+    try:
+        beside.mkdir(exist_ok=True)
+    except OSError:
+        return True
+    return not all(os.access(each, os.W_OK) for each in (beside, beside.parent))
+
+
+if _is_read_only():
+    import_module("workbench.compile_cache")

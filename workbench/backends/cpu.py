@@ -5,10 +5,15 @@ import re
 from functools import cache
 from pathlib import Path
 
+from llvmlite.binding import get_host_cpu_name
+
+_CPU_INFO = Path("/proc/cpuinfo")
+
 
 @cache
 def processor_name() -> str:
-    # On Linux, platform.processor() gives only the architecture.
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"^model name\s*: (.+)$", info.read_text() if info.exists() else "", re.M)
-    return model[1].strip() if model else platform.processor() or platform.machine()
+    info = _CPU_INFO.read_text(encoding="utf-8") if _CPU_INFO.exists() else ""
+    if model := re.search(r"^model name\s*: (.+)$", info, re.M):
+        return model[1].strip()
+    # On macOS and on Arm Linux, Python knows only the architecture. LLVM knows the core.
+    return f"{platform.processor() or platform.machine()} {get_host_cpu_name()}"

@@ -26,6 +26,8 @@ _SAME_NAME = (
 # C's round ties away from zero and its fmin drops NaN, so those are other ops.
 _FUNCTIONS = {name: name for name in _SAME_NAME.split()}
 _FUNCTIONS |= {"abs": "fabs", "round": "rint", "min": "fminimum", "max": "fmaximum"}
+# Windows defines these in its headers, as calls of the library's functions here.
+_INLINED = {"fabsf": ("fabs", ctypes.c_double), "hypotf": ("_hypotf", ctypes.c_float)}
 
 
 class Libm:
@@ -70,10 +72,16 @@ def _library() -> ctypes.CDLL:
 @cache
 def _function(op: str, arity: int, dtype: np.dtype[Any]) -> Any:
     symbol = _FUNCTIONS.get(op, "") + "f" * (dtype == np.float32)
+    number = np.ctypeslib.as_ctypes_type(dtype)
+    if symbol in _INLINED and not hasattr(_library(), symbol):
+        symbol, number = _INLINED[symbol]
     if op not in _FUNCTIONS or not hasattr(_library(), symbol):
         raise Unsupported(f"There is no {op} in libm ({_library_name()}).")
-    number = np.ctypeslib.as_ctypes_type(dtype)
-    return ctypes.CFUNCTYPE(number, *[number] * arity)((symbol, _library()))
+    return ctypes.CFUNCTYPE(number, *[number] * arity)(_address(symbol))
+
+
+def _address(symbol: str) -> Any:
+    return ctypes.cast(getattr(_library(), symbol), ctypes.c_void_p).value
 
 
 @numba.njit(cache=True, nogil=True)

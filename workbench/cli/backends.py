@@ -12,7 +12,7 @@ from workbench.backends.webgpu import adapters
 from workbench.backends.webgpu.device import HOW_TO_GET_AN_ADAPTER, Adapter
 from workbench.cli import DONE
 from workbench.cli.options import add_out_option
-from workbench.exceptions import BadInput, Unsupported, require_extra
+from workbench.exceptions import BadInput, DeviceError, Unsupported, require_extra
 from workbench.fingerprints import compare_fingerprints, fingerprint
 from workbench.storage.saving import check_destination, load, save
 
@@ -43,7 +43,7 @@ def run(arguments: Namespace) -> int:
 
     print(_inventory())
     chosen = [name for each in arguments.backend or [] for name in each.split(",")]
-    devices = [f"webgpu:{adapter.name}" for adapter in adapters()]
+    devices = [f"webgpu:{adapter.name}" for adapter in adapters() if not _failure(adapter)]
     measured = fingerprint(chosen or (devices[:1] if saved and devices else ["numpy", *devices]))
     if arguments.out:
         save(measured, arguments.out)
@@ -79,7 +79,16 @@ def _describe(name: str) -> list[str]:
 def _adapter_line(adapter: Adapter) -> str:
     notes = ["software adapter" if adapter.is_software else "hardware"]
     notes += ["the default"] * (adapter is adapters()[0])
-    return f"{adapter.name}: {', '.join(notes + adapter.features)}"
+    line = f"{adapter.name}: {', '.join(notes + adapter.features)}"
+    return f"{line}, unusable. {failure}" if (failure := _failure(adapter)) else line
+
+
+def _failure(adapter: Adapter) -> str:
+    try:
+        adapter.open()
+    except DeviceError as error:
+        return str(error)
+    return ""
 
 
 def _side_by_side(comparison: pd.DataFrame) -> str:

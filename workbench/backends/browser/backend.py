@@ -26,6 +26,7 @@ class BrowserAdapter(Adapter):
         super().__init__(SimpleNamespace(**found | {"features": set(found["features"])}))
 
     def run(self, job: Job) -> Array:
+        self.refuse_a_fork()
         parts = [np.ascontiguousarray(each).tobytes() for each in job.buffers.values()]
         parts = [each + bytes(-len(each) % 4) for each in parts]
         size = job.count * job.dtype.itemsize

@@ -4,9 +4,11 @@ import atexit
 import os
 import queue
 import shutil
+import sys
 import threading
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from typing import Any
 
 from workbench.backends.browser.server import PageServer
@@ -16,7 +18,20 @@ HOW_TO_GET_A_BROWSER = (
     "Install Chromium or Chrome, or run `playwright install chromium`, "
     "or set BROWSER_PATH to the program."
 )
-_PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "chrome")
+_PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+# The installers for macOS and Windows put nothing on PATH.
+_USUAL_PLACES = {
+    "darwin": [
+        f"{folder}/{name}.app/Contents/MacOS/{name}"
+        for name in ("Chromium", "Google Chrome")
+        for folder in ("/Applications", "~/Applications")
+    ],
+    "win32": [
+        f"${{{folder}}}/{name}/Application/chrome.exe"
+        for name in ("Chromium", "Google/Chrome")
+        for folder in ("PROGRAMFILES", "PROGRAMFILES(X86)", "LOCALAPPDATA")
+    ],
+}
 # WebGPU is off by default on Linux, and adapters' names are hidden from ordinary pages.
 _FLAGS = ("--enable-unsafe-webgpu", "--enable-webgpu-developer-features")
 _SECONDS_TO_CLOSE = 5
@@ -26,7 +41,9 @@ _Request = tuple[str, Any, bytes, Future[tuple[Any, bytes]]]
 
 def find_program() -> str | None:
     """None leaves it to Playwright, which may have a Chromium of its own."""
-    return os.environ.get("BROWSER_PATH") or next(filter(None, map(shutil.which, _PROGRAMS)), None)
+    places = (Path(os.path.expandvars(each)) for each in _USUAL_PLACES.get(sys.platform, ()))
+    found = map(shutil.which, [*_PROGRAMS, *(str(each.expanduser()) for each in places)])
+    return os.environ.get("BROWSER_PATH") or next(filter(None, found), None)
 
 
 class Chromium:

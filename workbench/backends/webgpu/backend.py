@@ -19,6 +19,7 @@ from workbench.formulas import Expression
 class WebGpu(Interpreter):
     def __init__(self, part_of_name: str = "") -> None:
         self.adapter = find_adapter(part_of_name)
+        self.adapter.open()
         self.description = f"the WebGPU adapter {self.adapter.name}"
 
     @property

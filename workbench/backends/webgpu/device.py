@@ -1,10 +1,12 @@
 """Finding a WebGPU adapter, and running compute shaders on it."""
 
+import ctypes
 import os
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ _FEATURES = {
     "shader-f64": ("float64",),
     "shader-int64": ("int64", "uint64"),
 }
+# OpenGL does not tell an adapter's type, and wgpu knows only some of these names.
+_SOFTWARE = re.compile("llvmpipe|softpipe|swrast|swiftshader|software|basic render", re.I)
 HOW_TO_GET_AN_ADAPTER = (
     "Install your GPU's Vulkan, Metal or Direct3D 12 driver, or a software adapter: "
     "`apt install mesa-vulkan-drivers` on Debian and Ubuntu, or conda-forge's mesa-lavapipe and "
@@ -54,7 +58,7 @@ class Adapter:
     def __init__(self, handle: Any) -> None:
         info = handle.info
         self.name = f"{info['device']} ({info['backend_type']}, {info['description']})"
-        self.is_software = info["adapter_type"] == "CPU"
+        self.is_software = _is_software(info)
         self.features = sorted(_FEATURES.keys() & handle.features)
         self.missing_formats = {
             name for feature in _FEATURES.keys() - self.features for name in _FEATURES[feature]
@@ -68,6 +72,7 @@ class Adapter:
         self._buffers: dict[tuple[int, ...], Any] = {}
         self._pipeline = lru_cache(maxsize=256)(self._compile)
         self._lock = threading.Lock()
+        self._process = os.getpid()
 
     @property
     def most_elements(self) -> int:
@@ -85,19 +90,61 @@ class Adapter:
     def run(self, job: Job) -> Array:
         import wgpu
 
+        self.refuse_a_fork()
         with self._lock:
+            self._open()
             try:
                 return self._run(job)
-            except wgpu.GPUError as error:
-                self._device = None  # it may be lost, so the next call starts afresh
+            except (wgpu.GPUError, RuntimeError) as error:  # the latter if a read-back fails
+                is_lost = self._is_lost()
+                self._device = None  # the next call starts afresh
+                if is_lost:
+                    raise DeviceError(f"The device of {self.name} was lost.") from error
                 kind = ShaderError if isinstance(error, wgpu.GPUValidationError) else DeviceError
                 raise kind(f"{self.name} failed: {error}") from error
 
-    def _run(self, job: Job) -> Array:
-        if self._device is None:
+    def open(self) -> None:
+        """Make the device now. An adapter may be listed, and yet be unable to make one."""
+        self.refuse_a_fork()
+        with self._lock:
+            self._open()
+
+    def refuse_a_fork(self) -> None:
+        """A forked child has none of the driver's threads, and would wait for them for ever."""
+        if os.getpid() != self._process:
+            raise DeviceError(
+                "WebGPU cannot run in a process that was forked after its parent used it. "
+                'Use threads, or start processes with multiprocessing.get_context("spawn").'
+            )
+
+    def _open(self) -> None:
+        import wgpu
+
+        if self._device is not None:
+            return
+        try:
             self._device = self._handle.request_device_sync(required_features=self.features)
-            self._buffers.clear()
-            self._pipeline.cache_clear()
+        except (wgpu.GPUError, RuntimeError) as error:
+            reason = " ".join(str(error).split())
+            raise DeviceError(
+                f"{self.name} cannot create a device: {reason}. {HOW_TO_GET_AN_ADAPTER}"
+            ) from error
+        self._buffers.clear()
+        self._pipeline.cache_clear()
+
+    def _is_lost(self) -> bool:
+        """wgpu calls everything invalid on a lost device, even this."""
+        import wgpu
+
+        try:
+            self._device.create_buffer(size=4, usage="STORAGE")
+        except wgpu.GPUValidationError:
+            return True
+        except wgpu.GPUError:  # out of memory
+            pass
+        return False
+
+    def _run(self, job: Job) -> Array:
         encoder = self._device.create_command_encoder()
         entries = {job.result: self._binding(job.result, job.count * job.dtype.itemsize)}
         for slot, array in job.buffers.items():
@@ -158,6 +205,10 @@ class Adapter:
         return {"buffer": self._buffers[key], "offset": 0, "size": size}
 
 
+def _is_software(info: Mapping[str, Any]) -> bool:
+    return info["adapter_type"] == "CPU" or bool(_SOFTWARE.search(info["device"]))
+
+
 @cache
 def adapters() -> tuple[Adapter, ...]:
     """Every adapter, the default first: discrete before integrated before software, OpenGL last."""
@@ -167,9 +218,14 @@ def adapters() -> tuple[Adapter, ...]:
 
     def preference(handle: Any) -> tuple[bool, ...]:
         kind, api = handle.info["adapter_type"], handle.info["backend_type"]
-        return kind == "CPU", api == "OpenGL", kind != "DiscreteGPU"
+        return _is_software(handle.info), api == "OpenGL", kind != "DiscreteGPU"
 
-    return tuple(map(Adapter, sorted(wgpu.gpu.enumerate_adapters_sync(), key=preference)))
+    found = tuple(map(Adapter, sorted(wgpu.gpu.enumerate_adapters_sync(), key=preference)))
+    if hasattr(os, "register_at_fork"):
+        # Freeing a device waits for the driver's threads too, so a child must never do that.
+        leak = partial(ctypes.pythonapi.Py_IncRef, ctypes.py_object(found))
+        os.register_at_fork(after_in_child=leak)
+    return found
 
 
 def find_adapter(part_of_name: str = "") -> Adapter:
