@@ -56,9 +56,10 @@ _FOR_FLOATS = (
 _SUFFIXES = {"f16": "h", "f32": "f", "f64": "lf", "i32": "i", "u32": "u", "i64": "li", "u64": "lu"}
 
 # 1 / x is 0, 1 or -1, so of a negative exponent only the parity counts.
+# WGSL makes 1 / 0 one, but OpenGL leaves it to the driver.
 _INTEGER_POWER = """
 fn power(x: {type}, y: {type}) -> {type} {{
-    var base = select(x, 1 / x, y < 0);
+    var base = select(x, 1 / select(x, 1, x == 0), y < 0);
     var total = {type}(1);
     for (var rest = select(y, 2 + (y & 1), y < 0); rest != 0; rest >>= 1u) {{
         total *= select({type}(1), base, (rest & 1) == 1);
