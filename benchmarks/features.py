@@ -76,9 +76,10 @@ def cost_of(work):
     """Seconds, and the bytes by which Linux saw the process grow."""
 
     def status(name):
-        return 1024 * int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+        text = Path("/proc/self/status").read_text(encoding="utf-8")
+        return 1024 * int(re.findall(rf"{name}:\s*(\d+)", text)[0])
 
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")  # forgets the peak so far
     before = status("VmRSS")
     return best_time(work, 2), status("VmHWM") - before
 
@@ -97,7 +98,7 @@ def python_calls(card, backend):
 
 
 def commands(card, backend):
-    Path("capture.csv").write_text("x,result\n576,23.999998\n")
+    Path("capture.csv").write_text("x,result\n576,23.999998\n", encoding="utf-8")
     print("Seconds for a new process, whose compiled loops are on disk")
     for line in (
         "backends",
@@ -116,6 +117,9 @@ def commands(card, backend):
 
 def main():
     parts = {"ops": every_op, "python": python_calls, "commands": commands}
+    if sys.platform != "linux":  # only Linux lets a process forget its peak memory
+        print("The part python is left out: it needs Linux.")
+        del parts["python"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=parts, action="append")
     parser.add_argument("--backend", default="numpy")

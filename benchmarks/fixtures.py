@@ -4,7 +4,6 @@ python benchmarks/fixtures.py [PATH...]    the default is the project's fixtures
 """
 
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -27,7 +26,7 @@ def run_command(*words):
 
 
 def huge_case(command):
-    """Seconds, and the peak resident gigabytes of any command so far."""
+    """The seconds that the command takes."""
     tensor = {"dtype": "float32", "shape": [HUGE]}
     case = {
         "name": "huge",
@@ -36,12 +35,10 @@ def huge_case(command):
     }
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "test.json")
-        path.write_text(json.dumps({"op": "tan", "cases": [case]}))
+        path.write_text(json.dumps({"op": "tan", "cases": [case]}), encoding="utf-8")
         start = time.perf_counter()
         run_command(command, str(path))
-        seconds = time.perf_counter() - start
-    unit = 1 if sys.platform == "darwin" else 1024
-    return seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit / 1e9
+        return time.perf_counter() - start
 
 
 def main(paths):
@@ -55,9 +52,8 @@ def main(paths):
         seconds = best_time(work, 3)
         card.expect(f"{name}: {seconds:.2f} s (target 3)", seconds < 3)
     for command in "check", "tune":
-        seconds, gigabytes = huge_case(command)
-        line = f"workbench {command}, {HUGE:,} elements: {seconds:.1f} s, {gigabytes:.2f} GB"
-        card.expect(f"{line} (target 2)", gigabytes < 2)
+        line = f"workbench {command}, {HUGE:,} elements in {huge_case(command):.1f} s, peak memory"
+        card.expect_memory(line, 2000, "RUSAGE_CHILDREN")
     card.close()
 
 

@@ -35,6 +35,17 @@ class Scorecard:
         print(line + ("" if is_met else "   MISSED"), flush=True)
         self.missed += [] if is_met else [line]
 
+    def expect_memory(self, name, most_megabytes, whose="RUSAGE_SELF"):
+        """The peak so far, of this process or of RUSAGE_CHILDREN."""
+        if sys.platform == "win32":
+            print(f"{name}: not measured on Windows")
+            return
+        import resource
+
+        unit = 1 if sys.platform == "darwin" else 1024
+        peak = resource.getrusage(getattr(resource, whose)).ru_maxrss * unit / 1e6
+        self.expect(f"{name}: {peak:.0f} MB (target {most_megabytes})", peak < most_megabytes)
+
     def close(self):
         print(f"{len(self.missed)} target(s) missed")
         sys.exit(bool(self.missed))

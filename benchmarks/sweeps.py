@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import resource
 import statistics
 import sys
 import time
@@ -150,8 +149,7 @@ def main():
     arguments, card = parser.parse_args(), Scorecard()
     for name in arguments.part or parts:
         parts[name](card, arguments.ops, arguments.stride)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6  # Linux counts in KiB
-    card.expect(f"peak memory: {math.ceil(peak)} MB (target 500)", peak < 500)
+    card.expect_memory("peak memory", 500)
     card.close()
 
 

@@ -12,6 +12,24 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, databas
 settings.register_profile("fuzz", max_examples=2000, deadline=None, database=None)
 settings.load_profile("repeatable")
 
+WARN_OF_ENCODINGS = "PYTHONWARNDEFAULTENCODING"
+
+
+def pytest_configure(config):
+    """Our text files must name their encoding, since the default on Windows is not UTF-8.
+
+    Python warns of that only if told when it starts, so this holds in the workers of `-n`.
+    """
+    ours = "|".join(["workbench", *(each.stem for each in Path(__file__).parent.glob("*.py"))])
+    config.addinivalue_line("filterwarnings", "ignore::EncodingWarning")
+    config.addinivalue_line("filterwarnings", rf"error::EncodingWarning:({ours})\b")
+    os.environ.pop(WARN_OF_ENCODINGS, None)  # or libraries would warn in the tests' own children
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    os.environ[WARN_OF_ENCODINGS] = "1"
+
 
 @pytest.fixture(scope="session")
 def shared():

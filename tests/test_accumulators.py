@@ -185,7 +185,9 @@ def test_bad_requests_name_their_cause(op, inputs, options, message):
 
 
 def test_nntrainers_vectors(shared, backend):
-    vectors = json.loads((shared / "vectors" / "nntrainer-float16.json").read_text())["vectors"]
+    vectors = json.loads(
+        (shared / "vectors" / "nntrainer-float16.json").read_text(encoding="utf-8")
+    )["vectors"]
     assert len(vectors) == 19
     for vector in vectors:
         inputs = [np.reshape(each["data"], each["shape"]) for each in vector["inputs"]]

@@ -11,7 +11,7 @@ from values import ELEMENTWISE_OPS, every_value, op_id, random_bits
 
 import workbench as wb
 from workbench.backends.webgpu.device import Adapter
-from workbench.formats import FLOATS, FORMATS
+from workbench.formats import FLOATS, FORMATS, INTEGERS
 
 
 @pytest.fixture(params=["numpy", "webgpu", "browser"])
@@ -159,6 +159,33 @@ def test_webgpu_names_its_device_and_compute_format(adapter):
         wb.measure("exp", 1, dtype="bfloat16", compute="bfloat16", backend="webgpu")
 
 
+def integer_quotients(op, dtype, numbers):
+    """Whether WebGPU follows WGSL on each pair: truncation, and x / 0 = x with no remainder."""
+    x, y = (each.ravel() for each in np.meshgrid(*[np.array(numbers, dtype)] * 2))
+    table = measure_or_skip(op, x, y, backend="webgpu")
+    return x, y, (table.result == table.reference).to_numpy()
+
+
+@pytest.mark.usefixtures("adapter")
+@pytest.mark.parametrize("source", INTEGERS, ids=str)
+@pytest.mark.parametrize("op", ["div", "fmod"])
+def test_webgpu_divides_positive_integers(op, source):
+    assert integer_quotients(op, source.dtype, [1, 2, 3, 7, 100, source.largest])[2].all()
+
+
+@pytest.mark.finding
+@pytest.mark.parametrize("source", INTEGERS, ids=str)
+@pytest.mark.parametrize("op", ["div", "fmod"])
+def test_only_opengl_departs_from_wgsl_in_integer_division(op, source, adapter):
+    """GLSL leaves a zero divisor undefined, and a remainder of negative numbers."""
+    numbers = [0, 1, 2, 3, source.largest, *[-1, -2, -7, source.lowest] * source.signed]
+    x, y, is_right = integer_quotients(op, source.dtype, numbers)
+    is_opengl = "OpenGL" in adapter.name
+    is_undefined = (y == 0) | ((op == "fmod") & (np.minimum(x, y) < 0))
+    assert is_right[~is_undefined].all()
+    assert is_right.all() != is_opengl
+
+
 def test_webgpu_never_narrows(adapter, monkeypatch):
     monkeypatch.setattr(adapter, "missing_formats", {"float16", "float64"})
     with pytest.raises(wb.Unsupported, match='pass dtype="float32"'):
@@ -186,7 +213,10 @@ def test_without_an_adapter_the_error_says_how_to_get_one():
         "wb.measure('abs', 1, dtype='f32', backend='webgpu')"
     )
     ran = subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | hidden, capture_output=True, text=True
+        [sys.executable, "-c", script],
+        env=os.environ | hidden,
+        capture_output=True,
+        encoding="utf-8",
     )
     assert ran.stdout == "1.0\n"
     assert "There is no WebGPU adapter. Install" in ran.stderr

@@ -95,7 +95,9 @@ def test_the_server_is_on_loopback_and_has_only_its_page():
 
 def run_python(script, **environment):
     command = [sys.executable, "-c", script]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, encoding="utf-8"
+    )
 
 
 @pytest.mark.usefixtures("browser")

@@ -52,17 +52,17 @@ def test_measure_joins_files_and_keeps_their_format(run):
     ],
 )
 def test_a_faulty_formula_gets_a_message(run, tmp_path, source, message):
-    (tmp_path / "mine.py").write_text(source)
+    (tmp_path / "mine.py").write_text(source, encoding="utf-8")
     status, _, err = run("measure tan 1 --kernel mine.py --contract wgsl")
     assert (status, message in err) == (2, True)
 
 
 def test_score_reads_a_file_and_never_overwrites_it(run, tmp_path):
-    (tmp_path / "c.csv").write_text("x,y,result\n576,0.5,23.999998\n")
+    (tmp_path / "c.csv").write_text("x,y,result\n576,0.5,23.999998\n", encoding="utf-8")
     assert run("score pow c.csv --dtype float32 --out t.csv")[0] == 0
     assert wb.load("t.csv").ulp_error.tolist() == [-1]
     assert run("score pow c.csv --out c.csv")[0] == 2
-    assert (tmp_path / "c.csv").read_text().endswith("23.999998\n")
+    assert (tmp_path / "c.csv").read_text(encoding="utf-8").endswith("23.999998\n")
 
 
 def test_sweep_is_a_gate_and_compare_another(run):
@@ -101,13 +101,15 @@ def test_bad_input_gets_one_line_and_status_2(run, line, message):
 
 def test_help_and_import_load_nothing_heavy():
     script = "import sys, workbench.cli; print({'numpy', 'pandas'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
-    assert "sweep" in subprocess.check_output([sys.executable, "-m", "workbench", "-h"], text=True)
+    assert subprocess.check_output([sys.executable, "-c", script], encoding="utf-8") == "set()\n"
+    assert "sweep" in subprocess.check_output(
+        [sys.executable, "-m", "workbench", "-h"], encoding="utf-8"
+    )
 
 
 def test_lab_copies_notebooks_but_never_over_edits(tmp_path):
     first, second, *_ = sorted(lab.notebook_folder(str(tmp_path)).iterdir())
-    first.write_text("edited")
+    first.write_text("edited", encoding="utf-8")
     second.unlink()
     lab.notebook_folder(str(tmp_path))
-    assert (first.read_text(), second.exists()) == ("edited", True)
+    assert (first.read_text(encoding="utf-8"), second.exists()) == ("edited", True)

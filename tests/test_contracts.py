@@ -37,7 +37,7 @@ def mixed_inputs(arity, dtype, count=3000):
 
 
 def test_matches_the_conformance_suite(shared):
-    vectors = json.loads((shared / "vectors/wgsl-intervals.json").read_text())
+    vectors = json.loads((shared / "vectors/wgsl-intervals.json").read_text(encoding="utf-8"))
     cases = vectors["cases"] + vectors["computed_cases"]
     assert len(cases) == 86
     for case in cases:
@@ -103,16 +103,17 @@ def test_ulps_hold_for_every_float16_inside_an_interval():
             assert (lo[n], hi[n]) == due
 
 
+@pytest.mark.finding
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("op", FLOAT_OPS, ids=lambda op: f"{op.name}{op.arity}")
-def test_an_adapter_stays_inside(op, dtype, adapter):
+def test_an_adapter_stays_inside_but_for_asin_on_opengl(op, dtype, adapter):
     inputs = mixed_inputs(op.arity, dtype)
     table = wb.measure(op.name, *inputs, backend="webgpu")
     if table.kernel[0] != "builtin" and not adapter.is_software:
         pytest.skip("a GPU's compiler may reorder a formula")
     bounds = wb.allowed(op.name, *inputs, compute=table.compute[0])
     outside = table[judge(bounds, table.result.to_numpy()) == VERDICTS.index("outside")]
-    assert outside.empty
+    assert outside.empty != ((op.name, dtype) == ("asin", "float32") and "OpenGL" in adapter.name)
 
 
 @pytest.mark.parametrize("name", accuracy_table(FLOAT32))
@@ -235,7 +236,7 @@ def test_webnn_counts_steps_from_the_reference():
 
 def test_webnn_tolerances_are_those_of_the_conformance_tests(shared):
     for name, tolerance in TOLERANCES.items():
-        for test in json.loads((shared / f"vectors/webnn/{name}.json").read_text()):
+        for test in json.loads((shared / f"vectors/webnn/{name}.json").read_text(encoding="utf-8")):
             graph = test["graph"]
             given, out = (
                 next(iter(graph[part].values()))["descriptor"]
@@ -261,7 +262,9 @@ def test_quantize_to_f16_rounds_once(backend):
 
 
 def test_wgsl_guarantees_no_case_of_the_tan_sample(shared):
-    cases = json.loads((shared / "samples/ai.onnx.Tan/test.json").read_text())["cases"]
+    cases = json.loads((shared / "samples/ai.onnx.Tan/test.json").read_text(encoding="utf-8"))[
+        "cases"
+    ]
     guaranteed = []
     for case in cases:
         given, out = case["inputs"]["x"], case["outputs"]["y"]

@@ -21,7 +21,9 @@ FRAMEWORKS = "import torch"
 
 def examples(page):
     """Blocks marked `console` install things or take minutes, and are left out."""
-    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        r"^```(python|sh)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
 
 
 @pytest.mark.examples
@@ -36,7 +38,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch, adapter):
         if language == "python" and FRAMEWORKS not in code:
             exec(code, names)
         for line in code.splitlines() if language == "sh" else ():
-            done = subprocess.run(line, shell=True, capture_output=True, text=True)
+            done = subprocess.run(line, shell=True, capture_output=True, encoding="utf-8")
             # A gate may fail, on what this machine's kernels do. It then has nothing on stderr.
             assert done.returncode == 0 or (done.returncode, done.stderr) == (1, ""), done
 
@@ -51,14 +53,18 @@ def test_the_example_of_pytorch_and_jax(capsys):
 
 @each_page
 def test_links_lead_to_files_and_headings(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+    ):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            headings = re.findall(
+                "^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE
+            )
             assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
 
 
 def test_the_page_of_ops_is_current():
     generated = runpy.run_path(str(ROOT / "docs/catalogue.py"))["page"]()
-    assert (ROOT / "docs/ops.md").read_text() == generated + "\n"
+    assert (ROOT / "docs/ops.md").read_text(encoding="utf-8") == generated + "\n"

@@ -181,6 +181,7 @@ def test_silu_flushes_an_intermediate():
     assert causes(worst) == {("flush", "v4 = exp(v3)")}
 
 
+@pytest.mark.finding
 def test_a_compiler_removes_the_error_term_of_a_two_sum(adapter):
     """gpuweb/gpuweb#4562"""
     if "llvmpipe" not in adapter.name:

@@ -53,6 +53,7 @@ def test_recorded_fingerprints_agree_with_what_is_known(position):
     }
 
 
+@pytest.mark.finding
 def test_an_adapter_matches_its_record(adapter):
     measured = wb.fingerprint()
     records = [wb.load(path) for path in RECORDED.glob("*.csv")]

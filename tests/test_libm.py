@@ -31,8 +31,9 @@ def test_narrow_formats_are_widened_and_say_so():
 
 
 @pytest.mark.slow
+@pytest.mark.finding
 def test_exhaustive_sweeps_reproduce_the_known_maxima(shared):
-    with (shared / "vectors" / "known-maxima.csv").open() as file:
+    with (shared / "vectors" / "known-maxima.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     applies = {
         "libm": platform.libc_ver() == ("glibc", "2.36") and platform.machine() == "x86_64",

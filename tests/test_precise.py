@@ -96,7 +96,7 @@ def test_both_compilers_give_the_same_bits(op, require):
 
 def test_the_constants_are_those_that_the_script_derives():
     script = runpy.run_path(str(ROOT / "scripts/precise_constants.py"))
-    assert script["constants_file"]() == script["TARGET"].read_text()
+    assert script["constants_file"]() == script["TARGET"].read_text(encoding="utf-8")
 
 
 @pytest.mark.usefixtures("adapter")

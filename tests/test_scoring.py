@@ -11,7 +11,7 @@ INF, NAN, TINY = np.inf, np.nan, 2.0**-149
 
 
 def test_scoring_traps(shared):
-    with (shared / "vectors" / "scoring-traps.csv").open() as file:
+    with (shared / "vectors" / "scoring-traps.csv").open(encoding="utf-8") as file:
         traps = list(csv.DictReader(file))
     assert traps
     for trap in traps:

@@ -194,6 +194,6 @@ def test_kernel_files(tmp_path, file, text, suffix, label):
 )
 def test_bad_kernel_files(tmp_path, file, text, message):
     if text is not None:
-        (tmp_path / file).write_text(text)
+        (tmp_path / file).write_text(text, encoding="utf-8")
     with pytest.raises(wb.BadInput, match=message):
         run("abs", X, source=read_kernel(str(tmp_path / file)))
