@@ -8,6 +8,7 @@ from values import random_bits
 import workbench as wb
 from workbench.backends.onnxruntime import providers
 from workbench.backends.onnxruntime.nodes import _OPERATORS
+from workbench.formats import FORMATS
 from workbench.ops import ELEMENTWISE, REDUCTION, find_op
 
 
@@ -41,6 +42,28 @@ def test_the_results_are_the_runtimes_own():
     )
     x = random_bits("float32", 4096)
     assert_identical(measure("tanh", x).result, session.run(None, {"x": x})[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "element"), [("float8_e4m3fn", "FLOAT8E4M3FN"), ("float8_e5m2", "FLOAT8E5M2")]
+)
+def test_a_cast_to_float8_overflows_as_the_runtimes_plain_cast_does(name, element):
+    import onnx.parser
+    import onnxruntime
+
+    model = onnx.parser.parse_model(
+        '<ir_version: 11, opset_import: ["": 24]> g (float[n] x) => (float[n] y) '
+        f"{{ z = Cast<to = {getattr(onnx.TensorProto, element)}>(x) y = Cast<to = 1>(z) }}"
+    )
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+    x = np.float32([1.3, 465, 1000, -1e6, np.inf, np.nan])
+    table = measure("cast", x, out_dtype=name)
+    np.testing.assert_array_equal(table.result, session.run(None, {"x": x})[0])
+    assert table.result[3] == -FORMATS[name].largest  # ONNX's default is to saturate
 
 
 @pytest.mark.parametrize(

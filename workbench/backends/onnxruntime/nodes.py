@@ -72,8 +72,6 @@ def find_node(call: Call, compute: Format) -> Node:
             return Node(operator, {}, tuple(constant(each, compute) for each in call.parameters))
         case "cast":
             attrs["to"] = element_type(call.out_format.dtype)
-            if call.out_format.name.startswith("float8"):  # the op overflows, as ml_dtypes does
-                attrs["saturate"] = 0
         case "cumulative_sum":
             return Node(operator, attrs, (np.array(attrs.pop("axis"), np.int64),))
         case "layer_normalization":  # it is sent as rows
