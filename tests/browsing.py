@@ -41,13 +41,14 @@ def jupyterlab(folder):
     words += ["--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
     words += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     log = folder / ".log"
-    with log.open("w") as file:
+    with log.open("w", encoding="utf-8") as file:
         environment = os.environ | own | {"PYTHONPATH": str(ROOT)}
         server = subprocess.Popen(words, env=environment, stdout=file, stderr=file)
     try:
         deadline = time.monotonic() + 90
-        while not (found := re.search(r"(http://127\S+/lab)(\?token=\w+)", log.read_text())):
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()  # noqa: PT018
+        pattern = re.compile(r"(http://127\S+/lab)(\?token=\w+)")
+        while not (found := pattern.search(text := log.read_text(encoding="utf-8"))):
+            assert server.poll() is None and time.monotonic() < deadline, text  # noqa: PT018
             time.sleep(0.2)
         yield lambda name: f"{found[1]}/tree/{name}{found[2]}&reset"
     finally:
@@ -69,9 +70,9 @@ def run_all_cells(page, address):
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
 
 
-def pixel_of(page, x, y=None):
+def pixel_of(page, x, y=None, plot=".wb-plot"):
     """Where a position on the first panel is on the page. Without y, it is halfway up."""
-    return page.locator(".wb-plot").evaluate(
+    return page.locator(plot).evaluate(
         """(plot, [x, y]) => {
             const { xaxis, yaxis } = plot._fullLayout, box = plot.getBoundingClientRect();
             const down = y === null ? yaxis._length / 2 : yaxis.d2p(y);

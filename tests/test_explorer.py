@@ -175,10 +175,10 @@ def test_the_code_remakes_the_view(over, backend, monkeypatch):
 
 
 def test_saving_never_replaces_a_file(tmp_path):
-    (tmp_path / "tan-float32-view-1.csv").write_text("mine")
+    (tmp_path / "tan-float32-view-1.csv").write_text("mine", encoding="utf-8")
     explorer = wb.explore("tan", over=(1, 1.00001))
     assert wb.load(explorer.save()).result.tolist() == explorer.table.result.tolist()
-    assert (tmp_path / "tan-float32-view-1.csv").read_text() == "mine"
+    assert (tmp_path / "tan-float32-view-1.csv").read_text(encoding="utf-8") == "mine"
     assert explorer.export_fixture() != explorer.export_fixture()
 
 

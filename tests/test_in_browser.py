@@ -83,3 +83,56 @@ def test_a_report_opens_without_a_network_and_keeps_text_as_text(tmp_path):
         assert page.locator("img").count() == 0
         assert [each for each in requests if not each.startswith(("data:", "blob:"))] == [page.url]
         assert page.errors == []
+
+
+SPOILT = """
+import numpy as np
+import workbench as wb
+
+def spoilt(x, y):
+    return np.where((x == 20) & (y == 20), np.nan, x + y).astype(x.dtype)
+"""
+
+
+def hover_at(page, x, y, plot=".wb-plot"):
+    page.mouse.move(0, 0)
+    expect(page.locator(".hovertext")).to_have_count(0)
+    page.mouse.move(*(place := pixel_of(page, x, y, plot)))
+    expect(page.locator(".hovertext")).to_be_visible()
+    return place, " ".join(page.locator(".hovertext").text_content().split())
+
+
+def test_the_mouse_finds_the_cell_beside_a_mark_and_the_mark_only_on_it(tmp_path):
+    step = 2.0**-6
+    over = (20 - 16 * step, 20 + 15 * step)
+    explore = f"wb.explore('add', dtype='float16', backend=spoilt, over={over})"
+    write_notebook(tmp_path / "test.ipynb", SPOILT + explore)
+    with jupyterlab(tmp_path) as address, chromium_page() as page:
+        run_all_cells(page, address("test.ipynb"))
+        expect(page.locator(".wb-caption")).to_contain_text("every point is one")
+        page.locator(".wb-plot").scroll_into_view_if_needed()
+        for across, up in (0, 1), (0, 0), (0, -1), (1, 0):
+            x, y = 20 + across * step, 20 + up * step
+            place, words = hover_at(page, x, y)
+            assert f"x {x:.9g}y {y:.9g}reference" in words
+            assert ("spurious_nan" in words) == (x == y)
+            page.mouse.click(*place, delay=30)
+            for value in x, y:
+                bits = f"{np.float16(value).view('u2'):016b}"
+                expect(page.locator(".wb-details")).to_contain_text(bits)
+            status = "spurious_nan" if x == y else "correct"
+            expect(page.locator(".wb-details")).to_contain_text(status)
+            page.wait_for_timeout(600)  # or the next click would be a double one
+
+
+@pytest.mark.parametrize("draw", [wb.plot.error_map, wb.plot.difference])
+def test_a_mark_takes_no_hover_from_cells_a_few_pixels_wide(draw, tmp_path):
+    exec(SPOILT, names := {})
+    x = np.arange(64, dtype=np.float16) / 4 + 12
+    table = wb.measure("add", x[:, None], x, backend=[names["spoilt"], "numpy"])
+    draw(table).write_html(tmp_path / "map.html")
+    with chromium_page(viewport={"width": 640, "height": 700}) as page:
+        page.goto((tmp_path / "map.html").as_uri())
+        for across, up in (0, 0), (0, 1), (-1, 0), (1, -1):
+            _, words = hover_at(page, 20 + across / 4, 20 + up / 4, ".js-plotly-plot")
+            assert ("nan" in words.lower()) == (across == up == 0)

@@ -74,3 +74,23 @@ def test_the_figure_draws_each_error_beside_its_bounds():
 def test_bad_requests_name_their_cause(options, message):
     with pytest.raises(wb.BadInput, match=message):
         error_by_length(**options)
+
+
+def test_the_hover_gives_errors_not_places_and_an_overflow_is_drawn_worst():
+    def thousands(rng, shape):
+        return np.full(shape, 1000.0)
+
+    def ones(rng, shape):
+        return np.ones(shape)
+
+    options = {"dtype": "f16", "order": "serial", "distribution": [thousands, ones], "trials": 2}
+    seen = error_by_length("sum", [2, 128, 32768], **options)
+    drawn = error_against_length(seen).data
+    large, small = (each for each in drawn if each.name == "serial" and each.x[0])
+    assert large.customdata == ("0", "overflow in 2 of 2 trials", "overflow in 2 of 2 trials")
+    assert small.customdata == ("0", "0", f"{1 - 2048 / 32768:.3g}, stalled in 2 of 2 trials")
+    assert min(large.y[1:]) > max(small.y)
+    bound = next(each for each in drawn if each.name == "serial: worst case")
+    assert float(bound.customdata[-1]) == pytest.approx(seen.worst_case[2], rel=0.01)
+    assert float(bound.customdata[-1]) > bound.y[-1]
+    assert not any("%{y" in each.hovertemplate for each in drawn if each.hovertemplate)

@@ -50,7 +50,10 @@ function render({ model, el }) {
     });
     plot.on("plotly_click", ({ points: [point] }) => {
       const panel = Number(point.data.xaxis.slice(1) || 1) - 1;
-      send("pick", { panel, place: [point.x, point.y], name: point.data.name ?? null });
+      // A bar is a mark's target on a heat map.
+      const { type, base, y } = point.fullData, n = point.pointNumber;
+      const place = [point.x, type === "bar" ? base[n] + y[n] / 2 : point.y];
+      send("pick", { panel, place, name: point.data.name ?? null });
     });
   }
 

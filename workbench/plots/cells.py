@@ -11,6 +11,7 @@ from workbench.exceptions import BadInput, unknown_name
 from workbench.formats import Array
 from workbench.ops import INPUT_NAMES, Call, find_op, make_call
 from workbench.plots.axes import FloatAxis
+from workbench.plots.scope import swept_range
 from workbench.plots.style import MARKS, decimal_and_hex
 from workbench.sweep_record import Sweep
 
@@ -66,9 +67,10 @@ def coverage(measured: Sweep | pd.DataFrame, part: str = "bin") -> str:
         return f"{len(by_runner(measured)[0]):,} elements"
     count = measured.summary["count"].iloc[0]
     inputs = f"all {count:,}" if measured.summary.exhaustive.iloc[0] else f"a sample of {count:,}"
+    inputs = f"{inputs} inputs {swept_range(measured)}".strip()
     if measured.bins["count"].max() == 1:
-        return f"{inputs.capitalize()} inputs, each drawn" if part == "bin" else f"{inputs} inputs"
-    return f"The worst in each {part} of {inputs} inputs"
+        return f"{inputs.capitalize()}, each drawn" if part == "bin" else inputs
+    return f"The worst in each {part} of {inputs}"
 
 
 def by_runner(table: pd.DataFrame) -> list[pd.DataFrame]:
@@ -127,6 +129,20 @@ def at_centres(grids: Sequence[Grid], cells: Any) -> dict[str, Array]:
         name: grid.centres[places].astype(np.float32 if grid.axis.unit else np.float64)
         for name, grid, places in zip("xy", grids, own, strict=False)
     }
+
+
+def mark_targets(grids: Sequence[Grid], cells: Any, share: Any = 1.0) -> dict[str, Any]:
+    """A trace of unseen boxes that take the mouse for marks, over this share of each cell's sides.
+
+    A marker would take it from the cells around too, since Plotly prefers any nearby one to a
+    heat map. A bar answers only from inside.
+    """
+    own = np.unravel_index(cells, shape_of(grids))
+    width, height = (np.diff(grid.edges)[n] * share for grid, n in zip(grids, own, strict=True))
+    x, y = at_centres(grids, cells).values()
+    sides = {"width": width, "base": y - height / 2, "y": height}
+    sides = {name: each.astype(np.result_type(x, y)) for name, each in sides.items()}
+    return {"type": "bar", "x": x, **sides, "opacity": 0, "showlegend": False}
 
 
 def make_grids(measured: Sweep | pd.DataFrame, table: pd.DataFrame) -> list[Grid]:

@@ -46,8 +46,12 @@ def difference(
         places.setdefault("y", scale.positions(chosen.to_numpy().clip(-reach, reach)))
         errors = both.loc[chosen.index].itertuples(index=False)
         text = [f"{names[0]}: {x:.6g} ULP<br>{names[1]}: {y:.6g} ULP" for x, y in errors]
-        hover = {"text": text, "hoverinfo": "text"} if len(grids) == 1 else {"hoverinfo": "name"}
-        figure.add_scatter(mode="markers", name=name, marker=marker, **places, **hover)
+        hover = {"text": text, "hoverinfo": "text"} if len(grids) == 1 else {"hoverinfo": "skip"}
+        named = {"name": name, "legendgroup": name}
+        figure.add_scatter(mode="markers", marker=marker, **named, **places, **hover)
+        if len(grids) == 2 and len(chosen):
+            words = {"hovertemplate": f"{name}<extra></extra>"}
+            figure.add_trace(cells.mark_targets(grids, chosen.index) | named | words)
 
     if len(grids) == 1:
         add(finite[finite == 0], "equal", {"color": style.GREY, "size": 3})
@@ -68,6 +72,7 @@ def difference(
             "subtitle": {"text": subtitle},
         },
         height=460,
+        barmode="overlay",
         margin={"t": 70, "b": 100},
         showlegend=True,
         legend={"itemsizing": "constant"},

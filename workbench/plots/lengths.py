@@ -73,25 +73,39 @@ def _line_name(row: Any, measured: pd.DataFrame) -> str:
 
 
 def _traces(panel: pd.DataFrame, colours: dict[str, str], floor: float) -> list[go.Scatter]:
-    def curve(rows: pd.DataFrame, y: Any, name: str, **look: Any) -> go.Scatter:
-        hover = f"{name}<br>%{{x:,}} terms: %{{y:.3g}}<extra></extra>"
-        return go.Scatter(
-            x=rows.length, y=y, name=name, hovertemplate=hover, showlegend=False, **look
-        )
+    def curve(rows: pd.DataFrame, y: Any, words: Any, name: str, **look: Any) -> go.Scatter:
+        """`y` is only where a point is drawn, and `words` say what it stands for."""
+        hover = f"{name}<br>%{{x:,}} terms: %{{customdata}}<extra></extra>"
+        look |= {"customdata": list(words), "hovertemplate": hover, "showlegend": False}
+        return go.Scatter(x=rows.length, y=y, name=name, **look)
+
+    def bound(rows: pd.DataFrame, column: str, name: str, **look: Any) -> go.Scatter:
+        words = rows[column].map("{:.3g}".format)
+        return curve(rows, rows[column].clip(upper=1e3), words, name, mode="lines", **look)
 
     budget = panel.drop_duplicates("length")
-    traces = [curve(budget, budget.webnn_scaled, "WebNN's budget", mode="lines", line=_WEBNN_LINE)]
+    traces = [bound(budget, "webnn_scaled", "WebNN's budget", line=_WEBNN_LINE)]
     for name, rows in panel.groupby("line", sort=False):
         colour, group = colours[str(name)], {"legendgroup": name}
         for column, (words, dash) in _BOUNDS.items():
             line = {"color": colour, "dash": dash, "width": 1}
-            y = rows[column].clip(upper=1e3)
-            traces.append(curve(rows, y, f"{name}: {words}", mode="lines", line=line, **group))
+            traces.append(bound(rows, column, f"{name}: {words}", line=line, **group))
         errors = rows.max_scaled_error
         cases = [rows.overflow > 0, rows.stalled > 0, errors == 0]
         symbols = np.select(cases, [_EVENTS["overflow"], _EVENTS["stalled"], _EXACT], "circle")
         marker = {"symbol": symbols, "size": np.where(symbols == "circle", 5, 10), "color": colour}
-        y = errors.replace({np.inf: _TOP, 0: floor})  # a logarithmic axis has neither
+        # A logarithmic axis has no 0 or infinity. Where the exact sum overflows too, an infinite
+        # result has an error of 0, and yet nothing is left of the sum.
+        y = errors.clip(floor, _TOP).mask(rows.overflow > 0, _TOP)
         look = {"mode": "lines+markers", "line": {"color": colour}, "marker": marker}
-        traces.append(curve(rows, y, str(name), **look, **group))
+        traces.append(curve(rows, y, map(_outcome, rows.itertuples()), str(name), **look, **group))
     return traces
+
+
+def _outcome(row: Any) -> str:
+    def trials(share: float) -> str:
+        return f"{round(share * row.trials)} of {row.trials} trials"
+
+    if row.overflow:
+        return f"overflow in {trials(row.overflow)}"
+    return f"{row.max_scaled_error:.3g}" + f", stalled in {trials(row.stalled)}" * bool(row.stalled)

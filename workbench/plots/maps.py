@@ -84,7 +84,8 @@ def draw_map(measured: Sweep | pd.DataFrame, metric: str, *, condition: bool = F
             _shade_subnormals(panel, grids[0], table.dtype.iloc[0])
         else:
             _mark_cells(panel, rows, grids, shown, marks)
-    return Drawing(sheet.spec(coloraxis=scales.colour_axis(shown, limits)), grids, panels)
+    spec = sheet.spec(coloraxis=scales.colour_axis(shown, limits), barmode="overlay")
+    return Drawing(spec, grids, panels)
 
 
 def _within_budget(
@@ -100,6 +101,7 @@ def _within_budget(
         panels = [cells.thinned(rows, grids, metric) for rows in runners]
         # A marked row can be drawn twice, and one outside its contract four times.
         count = sum(len(x) + 2 * len(_marked(x, "outside")) + _drawn_twice(x) for x in panels)
+        count += sum(int((x.mark != "").sum()) for x in panels) * (len(grids) == 2)  # its target
         if count * row_bytes <= _MOST_BYTES or not any(len(grid.cuts) for grid in grids):
             return grids, panels
         grids, runners = [grid.coarser() for grid in grids], panels
@@ -212,6 +214,7 @@ def _mark_cells(
     panel: Panel, rows: pd.DataFrame, grids: Sequence[Grid], metric: Metric, marks: Sequence[str]
 ) -> None:
     size = 4 if max(cells.shape_of(grids)) > 32 else 8
+    coloured = cells.worst_by_cell(rows)
     for mark in marks:
         if len(own := _marked(rows, mark)):
             panel.add(
@@ -219,6 +222,14 @@ def _mark_cells(
                 mode="markers",
                 name=mark,
                 **cells.at_centres(grids, own.cell),
-                **cells.brief_hover(own, metric, mark),
+                hoverinfo="skip",
                 marker={"size": size, **style.MARKS.get(mark, style.OUTSIDE)},
+            )
+            # Where the cell's colour is another point's, the rim is left to that one.
+            is_shared = own.cell.isin(coloured.cell[~coloured.index.isin(own.index)])
+            panel.add(
+                **cells.mark_targets(grids, own.cell, np.where(is_shared, 0.6, 1)),
+                **cells.brief_hover(own, metric, mark),
+                name=mark,
+                legendgroup=mark,
             )

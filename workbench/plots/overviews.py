@@ -8,7 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.exceptions import BadInput
-from workbench.plots import style
+from workbench.plots import scope, style
 from workbench.sweep_record import Sweep
 
 _ROW_HEIGHT = 24
@@ -49,6 +49,7 @@ def overview(sweeps: Sweep | Iterable[Sweep] | pd.DataFrame) -> go.Figure:
         **{"zmin": -0.5, "zmax": len(_STEPS) - 0.5, "xgap": 2, "ygap": 2},
     )
     top = 72 + 16 * max(name.count("<br>") + 1 for name in across)
+    row_height = _ROW_HEIGHT + 14 * max(name.count("<br>") for name in down)
     subtitle = "≥ from a sample · * by formula · † wrong about a NaN or ∞ · ‡ loses a subnormal"
     layout = {
         "template": style.TEMPLATE,
@@ -56,7 +57,7 @@ def overview(sweeps: Sweep | Iterable[Sweep] | pd.DataFrame) -> go.Figure:
             "text": "Largest finite error, in ULP",
             "subtitle": {"text": subtitle},
         },
-        "height": top + 20 + max(_ROW_HEIGHT * len(down), 130),
+        "height": top + 20 + max(row_height * len(down), 130),
         "margin": {"t": top, "b": 20},
         "xaxis": _names(across) | {"side": "top", "tickangle": 0},
         "yaxis": _names(down) | {"autorange": "reversed"},
@@ -66,7 +67,7 @@ def overview(sweeps: Sweep | Iterable[Sweep] | pd.DataFrame) -> go.Figure:
 
 def _summaries(given: Sweep | Iterable[Sweep] | pd.DataFrame) -> pd.DataFrame:
     parts = [given] if isinstance(given, Sweep | pd.DataFrame) or not np.iterable(given) else given
-    tables = [each.summary if isinstance(each, Sweep) else each for each in parts]
+    tables = [scope.summary_with_range(x) if isinstance(x, Sweep) else x for x in parts]
     if not tables or not all(isinstance(x, pd.DataFrame) and "exhaustive" in x for x in tables):
         raise BadInput("overview draws one or more sweeps, or their summaries.")
     return pd.concat(tables, ignore_index=True)
@@ -80,13 +81,15 @@ def _column_name(row: style.Labels) -> str:
 
 
 def _line_names(rows: list[Any], columns: list[str]) -> list[str]:
-    """Two sweeps of one op and backend get a line each."""
+    """Two sweeps of one op and backend get a line each, and a range goes under its op."""
     taken: list[tuple[str, str]] = []
     names = []
     for row, column in zip(rows, columns, strict=True):
-        taken.append((row["op"], column))
+        limits = scope.range_of(row).removeprefix("with ")
+        taken.append((row["op"] + limits, column))
         repeat = taken.count(taken[-1])
-        names.append(style.text(row["op"]) + f" #{repeat}" * (repeat > 1))
+        below = [f"<br><sup>{style.text(each)}</sup>" for each in limits.split(" and ") if each]
+        names.append(style.text(row["op"]) + f" #{repeat}" * (repeat > 1) + "".join(below))
     return names
 
 
@@ -108,7 +111,8 @@ def _hover(row: style.Labels) -> str:
         f"{style.call_name(row)} on {style.runner_name(row)}",
         style.text(row["device"]),
         f"{row['max_finite_ulp']:.7g} ULP at x = {style.decimal_and_hex(row['worst_x'])}",
-        f"{'all ' * row['exhaustive']}{row['count']:,} inputs",
+        f"{'all ' * row['exhaustive']}{row['count']:,} inputs {style.text(scope.range_of(row))}",
+        *map(style.text, scope.attributes(row)),
         *(f"{row[name]:,} {name}" for name in style.MARKS if row[name]),
     ]
     return "<br>".join(lines)
