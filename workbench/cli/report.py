@@ -12,7 +12,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("subjects", nargs="*", metavar="SUBJECT", help="an op, a saved sweep or check, or fixtures")
     add("--out", required=True, metavar="DIR", help="the folder for index.html and the CSV files")
-    add("--overwrite", action="store_true", help="replace a report that is there")
+    add(
+        "--overwrite", action="store_true", help="replace a report that is there, and its CSV files"
+    )
     add("--op", action="append", help="an op to survey, even if a file has the same name")
     add("--dtype", action="append", help="the formats to survey (float32,float16)")
     add("--samples", help="inputs for each op: a count, or all (2^18)")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from workbench.backends.webgpu import adapters
 from workbench.checking import check
 from workbench.exceptions import BadInput, DeviceError, Unsupported
 from workbench.formats import FLOAT64, store
+from workbench.measurement import measure
 from workbench.ops import ELEMENTWISE, Op, find_op, make_call
+from workbench.report.nans import with_signalling_nans
 from workbench.storage import load
 from workbench.sweep_record import Sweep
 from workbench.sweeps import sweep
@@ -114,6 +117,8 @@ def _survey(
         samples = _FLOAT64_SAMPLES if call.out_format == FLOAT64 else _SAMPLES
     try:
         size = {"samples": samples, "bins": _BINS[op.arity]}
-        evidence.sweeps.append(sweep(op.name, dtype=dtype, backend=able, **size, **options))
+        how = {"dtype": dtype, "backend": able, **options}
+        run = sweep(op.name, **how, **size)
+        evidence.sweeps.append(with_signalling_nans(run, partial(measure, op.name, **how)))
     except (Unsupported, DeviceError) as error:
         evidence.gaps.setdefault(str(error), []).append(f"{op.name} in {dtype}")

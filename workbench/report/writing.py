@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,8 @@ from workbench.files import check_writable, replacing
 from workbench.plots import overview, tolerance_chart
 from workbench.plots.encoding import to_json
 from workbench.plots.maps import draw_map
-from workbench.report import findings
+from workbench.plots.scope import summary_with_range
+from workbench.report import findings, leftovers
 from workbench.report.gathering import Evidence, Subject, gather
 from workbench.storage import save
 from workbench.storage.saving import versions
@@ -34,6 +37,8 @@ def write_report(
     A subject is an op's name, a sweep, a saved sweep or check, or a fixture file or folder. With
     none, common ops are surveyed on this machine's backends. The options are `dtype` (a list
     surveys each), `backend`, `kernel`, `compute`, `samples` and `contract`.
+
+    `overwrite` replaces a report that is there, and removes its files unless they were changed.
     """
     folder = Path(out).expanduser()
     if folder.exists() and not folder.is_dir():
@@ -44,7 +49,7 @@ def write_report(
 
     evidence = gather(subjects, **options)
     files = dict(_files(evidence))
-    page = _page(evidence, list(files))
+    contents = _contents(evidence, list(files))
     sources = {
         Path(each).expanduser().resolve()
         for each in subjects
@@ -54,8 +59,17 @@ def write_report(
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if check_writable(folder / name) in sources:
             raise BadInput(f"The report would overwrite {folder / name}, which is being read.")
+    needed = sources | {check_writable(folder / name) for name in files}
+    stale = [each for each in leftovers.files_of(folder / _PAGE) if each.resolve() not in needed]
+    check_writable(folder / _PAGE)
     for name, measured in files.items():
         save(measured, folder / name)
+    page = _page(contents, {name: leftovers.digest(folder / name) for name in files})
+    for old in stale:
+        old.unlink()
+        if old.parent != folder:
+            with suppress(OSError):  # other files are in it
+                old.parent.rmdir()
     with replacing(folder / _PAGE) as file:
         file.write(page.encode(errors="replace"))
     return folder / _PAGE
@@ -66,7 +80,8 @@ def _files(evidence: Evidence) -> Iterator[tuple[str, Sweep | pd.DataFrame]]:
     for number, run in enumerate(evidence.sweeps, 1):
         words = f"{run.summary.op.iloc[0]}-{run.summary.dtype.iloc[0]}"
         name = "".join(x if x.isascii() and x.isalnum() else "-" for x in words)
-        yield f"{_SWEEPS}/{number:02}-{name[:60]}.csv", run
+        with_range = replace(run, summary=summary_with_range(run))
+        yield f"{_SWEEPS}/{number:02}-{name[:60]}.csv", with_range
     if evidence.sweeps:
         yield _SUMMARY, _summary(evidence.sweeps)
     if evidence.checked is not None:
@@ -74,17 +89,17 @@ def _files(evidence: Evidence) -> Iterator[tuple[str, Sweep | pd.DataFrame]]:
 
 
 def _summary(sweeps: Sequence[Sweep]) -> pd.DataFrame:
-    tables = [run.summary for run in sweeps]
+    tables = list(map(summary_with_range, sweeps))
     if any(table.worst_x.dtype.kind in "iu" for table in tables):  # floats would round large ones
         tables = [x.astype(dict.fromkeys(x.filter(like="worst_"), str)) for x in tables]
     return pd.concat(tables, ignore_index=True)
 
 
-def _page(evidence: Evidence, files: list[str]) -> str:
+def _contents(evidence: Evidence, files: list[str]) -> dict[str, Any]:
     sweeps, checked = evidence.sweeps, evidence.checked
     sections = [
         {
-            "title": f"{run.summary.op.iloc[0]} in {run.summary.dtype.iloc[0]}",
+            "title": findings.title(run),
             "sizes": findings.sizes(run),
             "table": run._repr_html_(),
             "figure": to_json(draw_map(run, "ulp").spec),
@@ -97,18 +112,25 @@ def _page(evidence: Evidence, files: list[str]) -> str:
         found += findings.of_checks(checked)
         figure = tolerance_chart(checked).to_json() if checked.needed_ulp.notna().any() else None
         fixtures = {"table": check_html(checked, most_rows=500), "figure": figure}
+    return {
+        "findings": found,
+        "gaps": evidence.gaps,
+        "overview": overview(sweeps).to_json() if len(sweeps) > 1 else None,
+        "sections": sections,
+        "fixtures": fixtures,
+        "files": files[len(sweeps) :],
+    }
+
+
+def _page(contents: dict[str, Any], digests: dict[str, str]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("workbench.report", "."),
         autoescape=True,
         finalize=lambda x: printable(x) if type(x) is str else x,
     )
     return environment.get_template("page.html").render(
-        findings=found,
-        gaps=evidence.gaps,
-        overview=overview(sweeps).to_json() if len(sweeps) > 1 else None,
-        sections=sections,
-        fixtures=fixtures,
-        files=files[len(sweeps) :],
+        contents,
+        digests=digests,
         today=date.today(),
         versions=versions(),
         plotly=get_plotlyjs(),
