@@ -1,14 +1,17 @@
 """`workbench lab`."""
 
+import json
 import os
-import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import workbench
+from workbench.files import replacing
 
 _PACKAGE = Path(workbench.__file__).parent
+# A wheel has the notebooks inside the package, and a checkout beside it.
+_ORIGINALS = (_PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent) / "notebooks"
 _DEFAULT_FOLDER = "workbench-notebooks"
 
 
@@ -16,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--dir",
         metavar="FOLDER",
-        help=f"copy the notebooks here and open those ({_DEFAULT_FOLDER}, outside a checkout)",
+        help=f"copy the notebooks here and open those ({_DEFAULT_FOLDER})",
     )
     parser.epilog = "Any other option, such as --no-browser or --port 9000, goes to JupyterLab."
     parser.set_defaults(others=[])
@@ -35,14 +38,22 @@ def run(arguments: Namespace) -> int:
 
 
 def notebook_folder(chosen: str | None) -> Path:
-    """A checkout's own notebooks, or else copies. A file that is there already is left alone."""
-    packaged = _PACKAGE / "notebooks"
-    source = packaged if packaged.is_dir() else _PACKAGE.parent / "notebooks"
-    if chosen is None and source != packaged:
-        return source
+    """A folder of copies, since JupyterLab saves as it goes. What is there is left alone."""
     folder = Path(chosen or _DEFAULT_FOLDER).expanduser().resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    for notebook in source.glob("*.ipynb"):
-        if not os.path.lexists(folder / notebook.name):
-            shutil.copyfile(notebook, folder / notebook.name)
+    for original in sorted(_ORIGINALS.glob("*.ipynb")):
+        copy = folder / original.name
+        if not os.path.lexists(copy):
+            with replacing(copy) as file:
+                file.write(original.read_bytes())
+        elif _cells(copy) != _cells(original):
+            print(f"Kept your {copy.name}, which differs from this version's. Move it to get that.")
     return folder
+
+
+def _cells(notebook: Path) -> list[str] | None:
+    """The cells' text, which running them does not change. None if it cannot be read."""
+    try:
+        return ["".join(cell["source"]) for cell in json.loads(notebook.read_bytes())["cells"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
