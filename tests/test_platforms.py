@@ -272,7 +272,7 @@ def test_every_test_is_collected_under_a_stand_in_for_windows_modules():
         "import signal, sys, pytest, dask.distributed, nbclient;"
         "vars(signal).pop('SIGKILL', None);"
         "sys.modules.update(resource=None, fcntl=None, pwd=None, grp=None);"
-        "sys.exit(pytest.main(['--collect-only', '-q', '-p', 'no:cacheprovider']))"
+        "sys.exit(pytest.main(['--collect-only', '-qqq', '-p', 'no:cacheprovider']))"
     )
     ran = python("-c", script, cwd=FIXTURES.parent)
     assert ran.returncode == 0, ran.stdout[-3000:]
