@@ -20,8 +20,24 @@ def case(x, name="case", dtype="float32", expected=None, beside=None, **settings
 def kernel_file(folder, op, *cases, **top):
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "test.json"
-    path.write_text(json.dumps({"op": op, **top, "cases": cases}, indent=2))
+    path.write_text(json.dumps({"op": op, **top, "cases": cases}, indent=2), encoding="utf-8")
     return path
+
+
+def tensor_case(inputs, shape, dtype="float32", attrs=None, **settings):
+    """A case of arrays, which are the op's operands in order."""
+    tensors = {
+        name: tensor(x.ravel().tolist(), dtype) | {"shape": x.shape}
+        for name, x in zip("xyz", inputs, strict=False)
+    }
+    output = {"dtype": dtype, "shape": shape, **settings}
+    return {"name": "case", "attrs": attrs or {}, "inputs": tensors, "outputs": {"y": output}}
+
+
+def saved_cases():
+    """What `tests/stored/version-1/check.*` were run on, as log."""
+    inputs = {"rounding": [2, 3], "a wrong constant": [5, 7], "nan": [11], "near one": [1 + 2**-20]}
+    return [case(x, name, tolerance=0) for name, x in inputs.items()]
 
 
 def operand(data, dtype="float32", shape=None):
@@ -39,7 +55,9 @@ def graph(op, x, expected, dtype="float32"):
 def webnn_file(folder, graph, value=0, metric="ULP"):
     path = folder / "webnn.json"
     tolerance = {"metricType": metric, "value": value}
-    path.write_text(json.dumps([{"name": "case", "graph": graph, "tolerance": tolerance}]))
+    path.write_text(
+        json.dumps([{"name": "case", "graph": graph, "tolerance": tolerance}]), encoding="utf-8"
+    )
     return path
 
 

@@ -1,10 +1,11 @@
 import math
+import os
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from fixture_files import case, kernel_file, returning, sqrt_off_by
+from fixture_files import case, graph, kernel_file, returning, sqrt_off_by, webnn_file
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,7 +30,7 @@ def test_a_failure_names_its_worst_element(tmp_path):
 
 
 def test_the_worst_element_is_found_in_any_chunk(tmp_path):
-    entry = case([1])
+    entry = case([1], tolerance=0)
     entry["inputs"]["x"] |= {"shape": [100_000], "data": {"kind": "constant", "value": 4}}
     entry["outputs"]["y"]["shape"] = [100_000]
     steps = np.zeros(100_000, np.int32)
@@ -47,14 +48,14 @@ def test_the_worst_element_is_found_in_any_chunk(tmp_path):
         ("exp", -100, 0, "a subnormal output was flushed to zero"),
         ("exp", 0, 1 + 2**-23, "the tolerance is under one ULP"),
         ("exp", 0, 1 + 2**-21, "rounding error"),
-        ("exp", 0, 1.5, "an inaccurate kernel"),
+        ("exp", 0, 1 + 5 * 2**-23, "an inaccurate kernel"),
         ("tanh", "Infinity", 0, "an input that is not finite"),
         ("exp", 88, np.inf, "overflow"),
         ("log", -1, np.nan, "NaN is due, but allowNaN is not set"),
     ],
 )
 def test_causes(tmp_path, op, x, result, cause):
-    table = wb.check(kernel_file(tmp_path, op, case([x])), backend=returning(result))
+    table = wb.check(kernel_file(tmp_path, op, case([x], tolerance=0)), backend=returning(result))
     assert table.cause.tolist() == [cause]
 
 
@@ -95,7 +96,7 @@ def test_a_wrong_name_is_refused(keywords):
 
 
 def test_no_files_is_bad_input(tmp_path):
-    (tmp_path / "package.json").write_text("{}")
+    (tmp_path / "package.json").write_text("{}", encoding="utf-8")
     assert main(["check", str(tmp_path)]) == main(["check", str(tmp_path / "absent")]) == 2
 
 
@@ -114,6 +115,66 @@ def test_skipped_cases_are_run_but_do_not_fail_the_command(tmp_path, adapter):
     assert main(["check", str(path), "--backend", "webgpu+ftz"]) == 0
     kernel_file(tmp_path, "abs", case([1e-40]), case([2]))
     assert main(["check", str(path), "--backend", "webgpu+ftz"]) == 1
+
+
+def test_a_skip_is_unneeded_only_where_wgsl_guarantees_a_pass(tmp_path, adapter, capsys):
+    cases = (case([x], beside=SKIPPED, tolerance=3) for x in (1, 100))  # no bound beyond pi
+    path = kernel_file(tmp_path, "sin", *cases)
+    table = wb.check(path, backend="webgpu")
+    assert table[["outcome", "guaranteed", "skip_gpu"]].to_numpy().tolist() == [
+        ["pass", "yes", "no longer needed"],
+        ["pass", "no", "may still be needed"],
+    ]
+    for contract in "webnn", None:
+        table = wb.check(path, backend="webgpu", contract=contract)
+        assert set(table.skip_gpu) == {"may still be needed"}
+    main(["check", str(path), "--backend", "webgpu"])
+    assert "skipGpu may still be needed: case #2" in capsys.readouterr().out
+
+
+def test_a_failure_does_not_contradict_itself(tmp_path):
+    (row,) = wb.check(kernel_file(tmp_path, "log", case([-1], tolerance=1))).itertuples()
+    assert row.reason.endswith("is nan, as expected (NaN is due, but allowNaN is not set)")
+    wrong = case([-1, 1], expected=["NaN", 5], tolerance=1)
+    assert "(element 1: 5 for 0)" in wb.check(kernel_file(tmp_path, "log", wrong)).audit[0]
+    wrong = case([1], expected=["NaN"], tolerance=1)
+    (reason,) = wb.check(kernel_file(tmp_path, "log", wrong)).reason
+    assert "is 0, not nan, though correctly rounded (the stored expected value" in reason
+    path = webnn_file(tmp_path, graph("abs", ["Infinity"], ["Infinity"]), 1, "ATOL")
+    assert "is inf, as expected (the format's rule fails" in wb.check(path).reason[0]
+    path = webnn_file(tmp_path, graph("abs", [1], [1 + 1e-12]), 0, "ATOL")
+    assert "is 1.0, not 1.000000000001" in wb.check(path).reason[0]
+
+
+def test_linked_folders_are_searched_once(tmp_path):
+    kernel_file(tmp_path / "suite" / "own", "abs", case([1]))
+    kernel_file(tmp_path / "elsewhere", None, case([1], expected=[2]))
+    try:
+        (tmp_path / "suite" / "ai.onnx.Abs").symlink_to(tmp_path / "elsewhere", True)
+    except OSError:
+        pytest.skip("this account cannot make links")
+    (tmp_path / "suite" / "own" / "loop").symlink_to(tmp_path / "suite", True)
+    assert wb.check(tmp_path / "suite").outcome.tolist() == ["fail", "pass"]
+    assert main(["check", str(tmp_path / "suite")]) == 1
+    (tmp_path / "suite" / "moved").symlink_to(tmp_path / "nowhere", True)
+    assert wb.check(tmp_path / "suite").query("broken").file.tolist() == [
+        str(tmp_path / "suite" / "moved")
+    ]
+
+
+def test_a_folder_that_cannot_be_read_is_broken(tmp_path, monkeypatch, capsys):
+    kernel_file(tmp_path / "open", "abs", case([1]))
+    locked, scandir = kernel_file(tmp_path / "locked", "abs", case([1])).parent, os.scandir
+
+    def refusing(path):  # permission bits would not stop root
+        if path == str(locked):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    assert wb.check(tmp_path).outcome.tolist() == ["fail", "pass"]
+    assert main(["check", str(tmp_path)]) == 2
+    assert "It cannot be searched: Permission denied" in capsys.readouterr().out
 
 
 def test_reports_keep_a_name_as_text(tmp_path, capsys):
@@ -144,7 +205,9 @@ def test_an_envelope_passes_just_when_every_element_does(points, absolute, relat
 
 
 def test_the_chart_shows_needed_and_allowed(tmp_path):
-    path = kernel_file(tmp_path, "sqrt", case([1], "<b>", tolerance=40 * 2**-23), case([1]))
+    path = kernel_file(
+        tmp_path, "sqrt", case([1], "<b>", tolerance=40 * 2**-23), case([1], tolerance=0)
+    )
     figure = tolerance_chart(wb.check(path, backend=sqrt_off_by(3)))
     _, bars, dots, _ = figure.data
     assert (bars.x[0], list(dots.x), list(dots.marker.symbol)) == (40, [3, 3], ["circle", "x"])
@@ -160,13 +223,17 @@ def test_the_projects_fixtures_are_sound():
     assert tan.expected.tolist() == [np.float32(math.tan(x)) for x in tan.x]
 
 
-def test_the_samples(shared, adapter):
-    table = wb.check(shared / "samples", backend=["exact", "webgpu"])
-    assert table.query("backend == 'exact'").outcome.tolist() == ["pass"] * 56
-    if "Mesa 22.3" in adapter.name:
-        failed = table.query("outcome == 'fail'")
-        assert failed.query("op == 'Tan'").cause.tolist() == ["large argument"] * 2
-        assert set(failed.query("op != 'Tan'").cause) == {"negative base"}
+def test_the_samples_pass_on_the_reference(shared):
+    assert wb.check(shared / "samples", backend="exact").outcome.tolist() == ["pass"] * 56
+
+
+@pytest.mark.finding
+def test_what_lavapipe_fails_among_the_samples(shared, adapter):
+    if "Mesa 22.3" not in adapter.name:
+        pytest.skip("this was found on Mesa 22.3")
+    failed = wb.check(shared / "samples", backend="webgpu").query("outcome == 'fail'")
+    assert failed.query("op == 'Tan'").cause.tolist() == ["large argument"] * 2
+    assert set(failed.query("op != 'Tan'").cause) == {"negative base"}
 
 
 def test_assert_ulp_shows_the_worst_elements():

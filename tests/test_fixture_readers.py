@@ -18,7 +18,7 @@ def only(table):
 
 
 def script(folder, text):
-    (path := folder / "op.https.any.js").write_text(text)
+    (path := folder / "op.https.any.js").write_text(text, encoding="utf-8")
     return path
 
 
@@ -55,6 +55,98 @@ def test_inputs_are_known_by_name_in_sorted_json(tmp_path, op, inputs, due):
     assert checked.outcome[0] == "pass", checked.reason[0]
 
 
+def named(op, inputs, due):
+    tensors = {name: tensor(values) for name, values in inputs.items()}
+    return op, {
+        "name": "case",
+        "inputs": tensors,
+        "outputs": {"out": {"dtype": "float32", "shape": [len(due)]}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "due"),
+    [
+        ("atan2", {"y": [1], "x": [2]}, [math.atan2(1, 2)]),
+        ("atan2", {"b": [2], "a": [1]}, [math.atan2(1, 2)]),
+        ("Div", {"denominator": [2], "numerator": [1]}, [0.5]),
+        ("Pow", {"exponent": [3], "base": [2]}, [8]),
+        ("Sub", {"x10": [1], "x9": [5]}, [4]),
+        ("Add", {"this": [1], "that": [5]}, [6]),
+        ("Neg", {"anything": [1]}, [-1]),
+        ("Where", {"y": [3, 4], "x": [1, 2], "condition": [1, 0]}, [1, 4]),
+        ("Clip", {"max": [3], "min": [2], "x": [1, 5]}, [2, 3]),
+        ("Concat", {"d": [3], "b": [2], "a": [1]}, [1, 2, 3]),
+        ("LayerNormalization", {"bias": [5, 7], "x": [1000, -1000]}, [6, 6]),
+        ("LayerNormalization", {"x": [1000, -1000], "B": [5, 7]}, [6, 6]),
+        ("LayerNormalization", {"gamma": [5, 7], "x": [1000, -1000]}, [5, -7]),
+    ],
+)
+def test_operands_are_bound_by_name(tmp_path, op, inputs, due):
+    path = kernel_file(tmp_path, *named(op, inputs, due))
+    assert wb.case_table(path, "case").reference.tolist() == pytest.approx(due, rel=1e-6)
+
+
+def test_the_published_names_of_batch_normalization_in_any_order(tmp_path):
+    inputs = {"inputVar": [1e4], "inputMean": [100], "b": [7], "scale": [3], "x": [300]}
+    op, entry = named("ai.onnx.BatchNormalization", inputs, [13])
+    entry["inputs"]["x"]["shape"] = entry["outputs"]["out"]["shape"] = [1, 1]
+    assert wb.case_table(kernel_file(tmp_path, op, entry), "case").reference[0] == 13
+
+
+@pytest.mark.parametrize(
+    ("op", "names"),
+    [
+        ("Div", "p q"),
+        ("Sub", "x a"),
+        ("MatMul", "w x"),
+        ("atan2", "x y"),
+        ("Concat", "tail head"),
+        ("LayerNormalization", "x shift"),
+        ("LayerNormalization", "scale bias"),
+        ("BatchNormalization", "x scale b"),
+    ],
+)
+def test_ambiguous_operands_are_refused(tmp_path, op, names):
+    path = kernel_file(tmp_path, *named(op, {name: [1] for name in names.split()}, [1]))
+    row = only(wb.check(path))
+    assert row.broken
+    assert f"cannot be told from the inputs {', '.join(names.split())}" in row.reason
+
+
+def test_an_exported_atan2_keeps_its_order(tmp_path):
+    wb.export_fixture(wb.measure("atan2", 1, 2, dtype="float32"), path := tmp_path / "test.json")
+    text = path.read_text(encoding="utf-8")
+    for spelt in text, text.replace('"a":', '"x":').replace('"b":', '"y":'):  # as in version 1
+        path.write_text(spelt, encoding="utf-8")
+        reference = wb.case_table(path, "atan2_float32_worst").reference[0]
+        assert reference == np.float32(math.atan2(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments", "due"),
+    [
+        ("div", [{"a": "p"}, {"b": "q"}], [2, 0.5]),
+        ("div", [{"first one": "q"}, {"other one": "p"}], [0.5, 2]),
+        ("mul", [{"b": "q"}, {"a": "p"}], [8, 2]),
+        ("div", [{"b": "q"}, {"a": "p"}], None),
+        ("div", [{"denominator": "q"}, {"numerator": "p"}], None),
+        ("layerNormalization", [{"input": "p"}, {"options": {"beta": "q"}}], None),
+        ("batchNormalization", [{"input": "p"}, {"variance": "q"}, {"mean": "q"}], None),
+    ],
+)
+def test_webnn_names_must_not_contradict_their_positions(tmp_path, op, arguments, due):
+    whole = {
+        "inputs": {"p": operand([4, 1]), "q": operand([2, 2])},
+        "operators": [{"name": op, "arguments": arguments, "outputs": "y"}],
+        "expectedOutputs": {"y": operand(due or [0, 0])},
+    }
+    row = only(wb.check(webnn_file(tmp_path, whole)))
+    assert (row.outcome, "cannot be told" in row.reason) == (
+        ("pass", False) if due else ("fail", True)
+    )
+
+
 def test_args_are_only_hints_and_data_may_be_left_to_the_runner(tmp_path):
     hinted = case([-4], expected=[-2], beside={"args": {"constantY": 2, "alpha": 0.5}})
     unfilled = case([1])
@@ -66,7 +158,9 @@ def test_args_are_only_hints_and_data_may_be_left_to_the_runner(tmp_path):
 def test_the_op_comes_from_manifest_folder_or_user(tmp_path):
     path = kernel_file(tmp_path / "ai.onnx.Neg" / "build", None, case([4], expected=[-4]))
     assert only(wb.check(path)).outcome == "pass"
-    path.with_name("manifest.json").write_text('{"domain": "ai.onnx", "name": "Sqrt"}')
+    path.with_name("manifest.json").write_text(
+        '{"domain": "ai.onnx", "name": "Sqrt"}', encoding="utf-8"
+    )
     assert only(wb.check(tmp_path)).op == "Sqrt"
     nameless = kernel_file(tmp_path / "other", None, case([4]))
     assert "--op" in only(wb.check(nameless)).reason
@@ -102,7 +196,9 @@ def test_onnx_names_inputs_and_defaults(tmp_path, op, inputs, attrs, due):
         (8, 8.5, {"tolerance": 0.25, "relTolerance": 1 / 33}, "fail"),
         (8, 8.5, {"beside": {"tolerance": 1}}, "pass"),
         (8, 8.5, {"beside": {"tolerance": 1}, "tolerance": 0}, "fail"),
-        (8, 9, {"dtype": "int32", "tolerance": 5}, "fail"),
+        (8, 9, {"dtype": "uint8", "tolerance": 1}, "pass"),
+        (8, 10, {"dtype": "uint8", "tolerance": 1}, "fail"),
+        (8, 9, {"dtype": "int32"}, "fail"),
         ("NaN", np.nan, {"tolerance": 1}, "fail"),
         ("NaN", np.nan, {"allowNaN": True}, "pass"),
         (8, np.nan, {"allowNaN": True, "tolerance": 1}, "fail"),
@@ -200,10 +296,45 @@ def test_the_suites_own_helpers_win_over_the_built_in_ones(tmp_path):
     path = script(tmp_path / "tests", f"webnn_conformance_test({ROOTS}, 0, getPrecisionTolerance)")
     assert only(wb.check(path)).tolerance == "1 ULP"
     (tmp_path / "resources/utils.js").write_text(
+        "const chosen = new URLSearchParams(location.search).getAll('tc');"
+        "function isTargetTest(test) { return !chosen.length || chosen.includes(test.name); }"
         "const getPrecisionTolerance = () => ({metricType: 'ULP', value: 77});"
-        "const webnn_conformance_test = () => { throw 'needs a browser'; };"
+        "const webnn_conformance_test = () => { throw 'needs a browser'; };",
+        encoding="utf-8",
     )
     assert only(wb.check(tmp_path)).tolerance == "77 ULP"
+
+
+@pytest.mark.parametrize(
+    ("ops", "ulps"),
+    [
+        ("tanh", 16),
+        ("max", 0),
+        ("reduceL2", 2 * 6 + 2),
+        ("add sub mul tanh", 3 + 16),
+        ("add reduceSum", 1 + 6),
+        ("transpose matmul reduceMean", 2 * 2 + 9 + 2),
+    ],
+)
+def test_the_built_in_budgets_are_the_suites(tmp_path, ops, ulps):
+    operators = [
+        {"name": op, "arguments": [{"a": f"t{n}"}, {"b": "t0"}], "outputs": f"t{n + 1}"}
+        for n, op in enumerate(ops.split())
+    ]
+    whole = {
+        "inputs": {"t0": operand(1, shape=[2, 3])},
+        "operators": operators,
+        "expectedOutputs": {f"t{len(operators)}": operand([0])},
+    }
+    text = f"webnn_conformance_test({json.dumps([{'graph': whole}])}, 0, getPrecisionTolerance)"
+    (fixture,) = read_fixtures(script(tmp_path, text))
+    assert fixture.cases[0].outputs[0].tolerance.absolute == ulps
+
+
+def test_the_webnn_contract_has_the_same_budgets():
+    assert wb.allowed("tanh", 0, dtype="float32", contract="webnn").hi == 16 * 2.0**-149
+    assert wb.allowed("max", 1, 2, dtype="float32", contract="webnn").hi == 2
+    assert wb.allowed("reduce_l2", [3, 4], dtype="f32", contract="webnn").hi == 5 + 6 * 2.0**-21
 
 
 @pytest.mark.parametrize(
@@ -244,7 +375,7 @@ def test_a_script_that_was_cut_short_is_broken(tmp_path):
 )
 def test_a_broken_file_is_named_and_the_rest_are_checked(tmp_path, spoil, words):
     path = kernel_file(tmp_path / "a", "abs", case([7.5], tolerance=0.25))
-    path.write_text(spoil(path.read_text()))
+    path.write_text(spoil(path.read_text(encoding="utf-8")), encoding="utf-8")
     kernel_file(tmp_path / "b", "abs", case([1]))
     bad, good = wb.check(tmp_path).itertuples()
     assert (bad.file, bad.broken, bad.outcome, good.outcome) == (str(path), True, "fail", "pass")

@@ -23,7 +23,7 @@ def webnn_file(folder, op, inputs, arguments, outputs, ulps=0):
     operator = {"name": op, "arguments": listed, "outputs": list(expected)}
     graph = {"inputs": inputs, "operators": [operator], "expectedOutputs": expected}
     test = {"name": op, "graph": graph, "tolerance": {"metricType": "ULP", "value": ulps}}
-    (path := folder / "tests.json").write_text(json.dumps([test]))
+    (path := folder / "tests.json").write_text(json.dumps([test]), encoding="utf-8")
     return path
 
 

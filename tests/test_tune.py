@@ -31,13 +31,15 @@ def tuned(path, **keywords):
 def script(folder, text, function, *graphs):
     tests = [{"name": f"test {n}", "graph": each} for n, each in enumerate(graphs)]
     path = folder / "op.js"
-    path.write_text(f"{text}webnn_conformance_test({json.dumps(tests)}, null, {function});\n")
+    path.write_text(
+        f"{text}webnn_conformance_test({json.dumps(tests)}, null, {function});\n", encoding="utf-8"
+    )
     return path
 
 
 @pytest.mark.parametrize(
     ("steps", "headroom", "relative"),
-    [(5, 2, 1.2e-6), (5, 1, 6e-7), (3, 10, 3.6e-6), (0, 2, 1.2e-7)],
+    [(4, 2, 9.6e-7), (4, 1, 4.8e-7), (3, 10, 3.6e-6), (0, 2, 1.2e-7)],
 )
 def test_a_proposal_is_the_need_with_headroom_but_at_least_one_ulp(
     tmp_path, steps, headroom, relative
@@ -78,15 +80,17 @@ def test_exact_ops_stay_at_zero(tmp_path):
         ("exp", 1, "float32", np.nan, "kernel fault"),
         ("exp", 88, "float32", np.inf, "kernel fault"),
         ("exp", -103, "float32", 0, "kernel fault"),  # a flush of a single step
-        ("exp", 0, "float32", 1.0101, "kernel fault"),
-        ("exp", 0, "float32", 1.0099, "too tight"),
-        ("exp", 0, "float16", 1 + 17 / 1024, "kernel fault"),
-        ("exp", 0, "float16", 1 + 16 / 1024, "too tight"),
+        ("exp", 0, "float32", 1 + 5 * 2**-23, "kernel fault"),
+        ("exp", 0, "float32", 1 + 4 * 2**-23, "too tight"),
+        ("exp", 0, "float16", 1 + 5 / 1024, "kernel fault"),
+        ("exp", 0, "float16", 1 + 4 / 1024, "too tight"),
+        ("exp", 0, "float8_e4m3fn", 1 + 2 / 8, "kernel fault"),
+        ("exp", 0, "float8_e4m3fn", 1 + 1 / 8, "too tight"),
         ("log", -1, "float32", np.nan, "fixture fault"),
     ],
 )
 def test_a_fault_is_never_hidden(tmp_path, op, x, dtype, result, verdict):
-    path = kernel_file(tmp_path, op, case([x], dtype=dtype))
+    path = kernel_file(tmp_path, op, case([x], dtype=dtype, tolerance=0))
     before = path.read_bytes()
     assert tuned(path, backend=returning(result), write=True, tighten=True).verdict == verdict
     assert (path.read_bytes() == before) == verdict.endswith("fault")
@@ -94,21 +98,23 @@ def test_a_fault_is_never_hidden(tmp_path, op, x, dtype, result, verdict):
 
 def test_only_tighten_replaces_a_passing_tolerance(tmp_path, capsys):
     path = kernel_file(tmp_path, "sqrt", case(SQUARES, tolerance=0.125))
-    before = path.read_text()
+    before = path.read_text(encoding="utf-8")
     assert main(["tune", str(path), "--write"]) == main(["tune", str(path), "--tighten"]) == 0
-    assert path.read_text() == before
+    assert path.read_text(encoding="utf-8") == before
     shown = capsys.readouterr().out
     assert '-          "tolerance": 0.125' in shown
     assert "None is a hardware GPU" in shown
     assert main(["tune", str(path), "--tighten", "--write"]) == 0
-    assert path.read_text() == before.replace("0.125", '0,\n          "relTolerance": 1.2e-7')
+    assert path.read_text(encoding="utf-8") == before.replace(
+        "0.125", '0,\n          "relTolerance": 1.2e-7'
+    )
 
 
 def test_widening_shrinks_no_part(tmp_path):
     path = kernel_file(tmp_path, "sqrt", case(SQUARES, tolerance=5e-6))
-    row = tuned(path, backend=sqrt_off_by(5), write=True)
-    assert (row.verdict, row.proposed_abs, row.proposed_rel) == ("too tight", 5e-6, 1.2e-6)
-    assert wb.check(path, backend=sqrt_off_by(5)).outcome.tolist() == ["pass"]
+    row = tuned(path, backend=sqrt_off_by(4), write=True)
+    assert (row.verdict, row.proposed_abs, row.proposed_rel) == ("too tight", 5e-6, 9.6e-7)
+    assert wb.check(path, backend=sqrt_off_by(4)).outcome.tolist() == ["pass"]
 
 
 def test_writing_keeps_every_other_byte(tmp_path):
@@ -137,10 +143,10 @@ def test_a_scripts_own_table_is_rewritten(tmp_path):
 
 def test_a_shared_entry_is_not_widened_past_another_cases_fault(tmp_path):
     graphs = (graph("sqrt", [x * x], [x], "float16") for x in (1, 2))
-    path = script(tmp_path, TABLE, "own", *graphs)
-    for fault, verdict in (18, "kernel fault"), (30, "too tight"):
-        row = tuned(path, backend=lambda x, n=fault: sqrt_off_by(10 if x[0] == 1 else n)(x))
-        assert (row.verdict, row.faults[:6]) == (verdict, "test 1")
+    path = script(tmp_path, TABLE.replace("': 5", "': 1"), "own", *graphs)
+    for fault, proposed in (5, "4 ULP"), (30, "8 ULP"):
+        row = tuned(path, backend=lambda x, n=fault: sqrt_off_by(4 if x[0] == 1 else n)(x))
+        assert (row.verdict, row.proposed, row.faults[:6]) == ("too tight", proposed, "test 1")
 
 
 def test_a_shared_function_is_named_and_left(tmp_path):
@@ -153,7 +159,7 @@ def test_a_shared_function_is_named_and_left(tmp_path):
 def test_nothing_is_written_beside_a_broken_file(tmp_path):
     path = kernel_file(tmp_path / "a", "sqrt", case([4], tolerance=1))
     before = path.read_bytes()
-    (tmp_path / "test.json").write_text("{")
+    (tmp_path / "test.json").write_text("{", encoding="utf-8")
     assert main(["tune", str(tmp_path), "--write", "--tighten"]) == 2
     assert path.read_bytes() == before
 
@@ -176,14 +182,14 @@ def test_a_widened_run_is_no_evidence(tmp_path):
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
 def test_a_check_from_another_machine_is_evidence(tmp_path, suffix):
     theirs = kernel_file(tmp_path / "theirs", "sqrt", case(SQUARES, tolerance=1))
-    recorded = wb.check(theirs, backend=sqrt_off_by(5)).assign(backend="webgpu", device="Their GPU")
+    recorded = wb.check(theirs, backend=sqrt_off_by(4)).assign(backend="webgpu", device="Their GPU")
     wb.save(recorded, saved := tmp_path / f"gpu{suffix}")
     ours = kernel_file(tmp_path / "ours", "sqrt", case(SQUARES, relTolerance=2e-7))
     row = tuned(ours, evidence=saved)
-    assert (row.verdict, row.proposed_rel, row.hardware_gpu) == ("too tight", 1.2e-6, True)
+    assert (row.verdict, row.proposed_rel, row.hardware_gpu) == ("too tight", 9.6e-7, True)
     assert "Their GPU" in row.devices
     assert main(["tune", str(ours), str(saved), "--write"]) == 0
-    assert "1.2e-6" in ours.read_text()
+    assert "9.6e-7" in ours.read_text(encoding="utf-8")
     with pytest.raises(wb.BadInput, match="no result for any"):
         wb.tune(kernel_file(tmp_path / "ours", "sqrt", case([1, 4, 9])), evidence=saved)
 
@@ -192,10 +198,11 @@ def test_a_check_from_another_machine_is_evidence(tmp_path, suffix):
 def test_tuned_samples_pass_and_stay_put(shared, adapter, tmp_path, tighten):
     shutil.copytree(shared / "samples", tmp_path / "copy", copy_function=shutil.copyfile)
     options = {"backend": ["numpy", "webgpu"], "write": True, "tighten": tighten}
-    faults = "".join(wb.tune(tmp_path, **options).faults)
+    table = wb.tune(tmp_path, **options)
+    faults, undecided = "".join(table.faults), table.query("verdict == 'undecided'").case.tolist()
     checked = wb.check(tmp_path, backend=options["backend"])
     for row in checked.query("outcome != 'pass' and not widened").itertuples():
-        assert f"{row.case} on {row.backend}" in faults
+        assert f"{row.case} on {row.backend}" in faults or row.case in undecided
     assert wb.tune(tmp_path, **options).attrs["diff"] == ""
 
 
@@ -204,7 +211,7 @@ def test_tuned_samples_pass_and_stay_put(shared, adapter, tmp_path, tighten):
 )
 def test_the_worst_cases_are_exported(tmp_path, name, form):
     def kernel(x):
-        return np.where(x == 9, np.nan, sqrt_off_by((x // 8).astype(np.int32))(x))
+        return np.where(x == 9, np.nan, sqrt_off_by((x // 12).astype(np.int32))(x))
 
     table = wb.measure("sqrt", [4, 9, 16, 16, 25, 49], dtype="float32", backend=kernel)
     wb.export_fixture(table, path := tmp_path / name, form=form, count=3)

@@ -35,7 +35,7 @@ def test_a_sweep_counts_verdicts_and_keeps_a_witness(tmp_path):
 
 @pytest.fixture
 def sines(tmp_path):
-    cases = {"wide": ([0.5, 1], 1e-3), "tight": ([0.5, 1], 1e-6)}
+    cases = {"wide": ([0.5, 1], 1e-3), "tight": ([0.5, 3.001], 1e-6)}
     cases |= {"far": ([1, 100], 1e-3), "tiny": ([1e-40], 0)}
     made = (case(x, name, tolerance=tolerance) for name, (x, tolerance) in cases.items())
     return kernel_file(tmp_path, "sin", *made)

@@ -18,14 +18,20 @@ _GRAVITY = ["outside", "within", "unbounded"]
 @dataclass(eq=False)
 class Promise:
     bound: Bounder
+    contract: str | None
     need: Envelope = field(default_factory=Envelope)  # to pass every result that has a bound
     bound_ulp: float = 0.0  # the furthest of those from the expected value
     unbounded: int = 0  # elements for which no tolerance passes every conformant result
     inputs: list[str] = field(default_factory=list)  # of the first of those
     is_guaranteed: bool = True
+    is_stated: bool = True  # the tolerance; if not, only a bound of 0 is sure to pass
+
+    @property
+    def guaranteed(self) -> str:
+        return "yes" if self.is_guaranteed else "no" if self.is_stated else "unknown"
 
     def add(self, chunk: Chunk) -> Bounds:
-        bounds = self.bound(chunk.inputs)
+        bounds, self.is_stated = self.bound(chunk.inputs), chunk.tolerance.is_stated
         is_open = (bounds.lo == -np.inf) & (bounds.hi == np.inf)
         with np.errstate(over="ignore", invalid="ignore"):
             distances = np.where(is_open, np.inf, np.maximum(*map(chunk.distances, bounds)))

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from workbench.checking import wording
-from workbench.checking.contenders import find_contenders, is_gpu
+from workbench.checking.contenders import Results, find_contenders, is_gpu
 from workbench.checking.displays import check_html, shown_as
 from workbench.checking.graphs import plan
+from workbench.checking.tallies import Chunk
 from workbench.checking.trials import Run, Trial, output_chunks, shares_terms, try_case
 from workbench.exceptions import BadInput, Unsupported, unknown_name
-from workbench.fixtures import Fixture, Paths, read_fixtures
+from workbench.fixtures import Fixture, Output, Paths, read_fixtures
+from workbench.formats import Array
 from workbench.measurement import error_table
 
 _MAXIMA = ("max_distance_ulp", "max_ulp", "max_abs", "max_rel")
@@ -84,7 +86,7 @@ def _guarantee(run: Run) -> dict[str, Any]:
         return {}
     return {
         "verdict": run.verdict,
-        "guaranteed": "yes" if promise.is_guaranteed else "no",
+        "guaranteed": promise.guaranteed,
         "bound_ulp": math.inf if promise.unbounded else promise.bound_ulp,
         "unbounded": promise.unbounded,
     }
@@ -113,9 +115,18 @@ def _outcome(trial: Trial, run: Run) -> dict[str, Any]:
             f"{wording.describe(fault, trial.call)} ({wording.cause(trial, fault, run.event)})"
         )
     if trial.case.skips_gpu:
-        need = "still needed" if tally.failures else "no longer needed"
-        row["skip_gpu"] = need if is_gpu(run.labels["backend"]) else "not a GPU"
+        row["skip_gpu"] = _need_to_skip(run)
     return row
+
+
+def _need_to_skip(run: Run) -> str:
+    """A pass on one GPU says nothing of the others, unless WGSL guarantees it."""
+    if not is_gpu(run.labels["backend"]):
+        return "not a GPU"
+    if run.tally.failures:
+        return "still needed"
+    is_safe = run.promise and run.promise.contract == "wgsl" and run.promise.is_guaranteed
+    return "no longer needed" if is_safe else "may still be needed"
 
 
 def case_table(
@@ -155,12 +166,18 @@ def case_table(
     table = error_table(call, operands, results, [run.labels for run in runs])
     if chosen.judged is not None:
         table = table[table.element < chosen.judged].reset_index(drop=True)
-    parts = [(chunk.expected, chunk.allowed) for chunk in output_chunks(chosen, planned)]
-    expected, allowed = (
-        np.tile(np.concatenate([part[n] for part in parts] or [np.empty(0)]), len(runs))
-        for n in (0, 1)
-    )
+    chunks = list(output_chunks(found[0], chosen, planned))
+    expected = np.concatenate([each.expected for each in chunks] * len(runs) or [np.empty(0)])
+    parts = [_allowed(chunk, chosen, run) for run in runs for chunk in chunks]
+    allowed = np.concatenate(parts or [np.empty(0)])
     distance = chosen.tolerance.rule.distance(table.result.to_numpy(), expected, call.out_format)
     return table.assign(
         expected=expected, distance=distance, allowed=allowed, passes=distance <= allowed
     )
+
+
+def _allowed(chunk: Chunk, output: Output, run: Results) -> Array:
+    if output.tolerance.is_stated:
+        return chunk.allowed
+    result = chunk.call.out_format.widen(run.outputs[output.name][chunk.rows])
+    return chunk.judge(result, chunk.errors(result), is_gpu(run.labels["backend"])).allowed

@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.checking.envelopes import Envelope
+from workbench.checking.rounding import Rounding, abs_errors
 from workbench.fixtures import Tolerance
-from workbench.fixtures.rules import difference, spacing
+from workbench.fixtures.rules import spacing
 from workbench.formats import Array
 from workbench.measurement import score_rows
 from workbench.metrics import STATUSES, Errors, Status, Truth
 from workbench.ops import ELEMENTWISE, Call
 
-# An error above both of these is a fault, which no tolerance should be widened to pass.
-FAULT_SHARE, FAULT_ULPS = 0.01, 16
+
+class Judged(NamedTuple):
+    """A result's elements against the fixture, in the unit of its rule."""
+
+    distances: Array
+    allowed: Array
+    are_faults: Array
+    are_inaccurate: Array  # the faults that are the kernel's, and not the expected value's
 
 
 @dataclass(frozen=True)
@@ -26,10 +33,16 @@ class Chunk:
     call: Call
     tolerance: Tolerance
     is_exact: bool
+    rounding: Rounding
     start: int
     inputs: Sequence[Array]
     truth: Truth
     expected: Array
+    is_thorough: bool = False  # whether errors that pass are told from faults too
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start, self.start + len(self.expected))
 
     @cached_property
     def sizes(self) -> Array:
@@ -57,13 +70,38 @@ class Chunk:
         score_rows(errors, self.call, self.inputs, self.truth, result)
         return errors
 
-    def are_faults(self, result: Array, distances: Array, statuses: Array) -> Array:
+    @cached_property
+    def expected_errors(self) -> Array:
+        """How far the expected values are from the exact ones."""
+        return abs_errors(self.expected, self.truth, self.call)
+
+    def limits(self, errors: Array, on_gpu: Array | bool) -> Array:
+        return self.rounding.limits(self.rows, self.inputs, self.truth, errors, on_gpu)
+
+    def judge(self, result: Array, errors: Errors, on_gpu: Array | bool | None) -> Judged:
+        """Telling rounding from a fault can mean running kernels, so it is done only as needed.
+
+        With `on_gpu` None it is not done at all, and only special values count as faults.
+        """
+        distances, allowed = self.distances(result), self.allowed
         if self.is_exact:
-            return distances > 0
-        gaps = difference(result, self.expected, self.call.out_format)
-        is_large = (gaps > FAULT_SHARE * self.sizes) & (distances > FAULT_ULPS * self.units)
-        is_special = (statuses > Status.zero_sign) & (statuses < Status.inexact)
-        return (is_large | is_special | np.isinf(distances)) & (distances > 0)
+            return Judged(distances, allowed, distances > 0, errors.status > Status.zero_sign)
+        is_special = (errors.status > Status.zero_sign) & (errors.status < Status.inexact)
+        are_inaccurate = is_special & (distances > 0)
+        are_faults = are_inaccurate | np.isinf(distances)
+        are_open = distances > (0 if self.is_thorough else allowed)
+        if on_gpu is None or (self.tolerance.is_stated and not are_open.any()):
+            return Judged(distances, allowed, are_faults, are_inaccurate)
+        own = np.where(are_open, errors.abs_error, 0)
+        either = own
+        if self.expected is not self.truth.reference:
+            either = np.maximum(own, np.where(are_open, self.expected_errors, 0))
+        limits = self.limits(np.where(are_faults, 0, either), on_gpu)
+        are_faults |= either > limits
+        if not self.tolerance.is_stated:  # limits are from the exact value, and distances are not
+            for_faults = np.where(limits < distances, limits, 0)
+            allowed = np.where(are_faults, for_faults, np.maximum(limits, distances))
+        return Judged(distances, allowed, are_faults, are_inaccurate | (own > limits))
 
 
 class Element(NamedTuple):
@@ -79,6 +117,8 @@ class Element(NamedTuple):
     result: Any
     ulp_error: float
     status: str
+    is_fault: bool
+    is_inaccurate: bool
 
 
 @dataclass
@@ -94,33 +134,36 @@ class Tally:
     errors: Envelope = field(default_factory=Envelope)  # all but the faults
     faults: Envelope = field(default_factory=Envelope)
 
-    def add(self, chunk: Chunk, result: Array) -> None:
-        errors, distances = chunk.errors(result), chunk.distances(result)
-        self.failures += (distances > chunk.allowed).sum().item()
+    def fits(self, tolerance: Tolerance) -> bool:
+        return self.errors.fits(tolerance) and self.faults.fits(tolerance)
+
+    def add(self, chunk: Chunk, result: Array, on_gpu: Array | bool | None = False) -> None:
+        errors = chunk.errors(result)
+        judged = chunk.judge(result, errors, on_gpu)
+        distances, are_faults = judged.distances, judged.are_faults
+        self.failures += (distances > judged.allowed).sum().item()
         self.wrong += (errors.status > Status.zero_sign).sum().item()
         self.max_ulp = max(self.max_ulp, np.abs(errors.ulp_error).max())
         self.max_abs = max(self.max_abs, errors.abs_error.max())
         self.max_rel = max(self.max_rel, errors.rel_error.max())
-        self.worst = _worse(self.worst, chunk, result, errors, distances)
+        self.worst = _worse(self.worst, chunk, result, errors, judged)
         with np.errstate(over="ignore"):
             self.max_distance_ulp = max(self.max_distance_ulp, (distances / chunk.units).max())
-            are_faults = chunk.are_faults(result, distances, errors.status)
         if are_faults.any():
-            faults, distances = (
-                np.where(are_faults, distances, 0),
-                np.where(are_faults, 0, distances),
-            )
-            self.faults = self.faults.including(chunk.sizes, faults)
+            faults = judged._replace(distances=np.where(are_faults, distances, 0))
+            self.faults = self.faults.including(chunk.sizes, faults.distances)
             self.worst_fault = _worse(self.worst_fault, chunk, result, errors, faults)
+            distances = np.where(are_faults, 0, distances)
         self.errors = self.errors.including(chunk.sizes, distances)
 
 
 def _worse(
-    so_far: Element | None, chunk: Chunk, result: Array, errors: Errors, distances: Array
+    so_far: Element | None, chunk: Chunk, result: Array, errors: Errors, judged: Judged
 ) -> Element:
+    distances, allowed = judged.distances, judged.allowed
     with np.errstate(all="ignore"):
-        used = np.where(distances > 0, np.nan_to_num(distances / chunk.allowed, posinf=np.inf), 0)
-        keys = used, distances / chunk.units, -chunk.allowed / chunk.units
+        used = np.where(distances > 0, np.nan_to_num(distances / allowed, posinf=np.inf), 0)
+        keys = used, distances / chunk.units, -allowed / chunk.units
     rows = np.arange(len(used))
     for key in keys:
         rows = rows[key[rows] == key[rows].max()]
@@ -137,5 +180,7 @@ def _worse(
         result[row].item(),
         errors.ulp_error[row].item(),
         STATUSES[errors.status[row]],
+        judged.are_faults[row].item(),
+        judged.are_inaccurate[row].item(),
     )
     return so_far if so_far and so_far[:3] >= element[:3] else element

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.checking.contenders import Contender, OnBackend, Results
+from workbench.checking.contenders import Contender, OnBackend, Results, is_gpu
 from workbench.checking.envelopes import Envelope
-from workbench.checking.graphs import Plan, plan
+from workbench.checking.graphs import Plan, plan, run_graph
 from workbench.checking.promises import Promise, gravest_verdict
+from workbench.checking.rounding import Rounding
 from workbench.checking.tallies import Chunk, Tally
 from workbench.exceptions import BadInput, DeviceError, Unsupported
 from workbench.fixtures import Case, Output
@@ -49,6 +50,7 @@ class Trial:
     elements: int = 0
     reference: Tally = field(default_factory=Tally)  # a correctly rounded kernel's
     misstated: int = 0  # stored expected values that are not the reference
+    misstatement: tuple[float, int, Any, Any] | None = None  # distance, element, stored, due
     one_ulp: Envelope = field(default_factory=Envelope)
     fewest_ulps: float = np.inf  # that the tolerance allows on any element
     sizes: list[Array] = field(default_factory=list)  # a sample of the expected magnitudes
@@ -67,6 +69,12 @@ class Trial:
             stored = target.widen(store(chunk.expected, target))
             agrees = (stored == reference) | (np.isnan(stored) & np.isnan(reference))
             self.misstated += (~agrees).sum().item()
+            if not agrees.all():
+                distances = np.where(agrees, -1, chunk.distances(reference))
+                row = int(distances.argmax())
+                if not self.misstatement or distances[row] > self.misstatement[0]:
+                    values = chunk.expected[row].item(), reference[row].item()
+                    self.misstatement = (distances[row], chunk.start + row, *values)
         is_finite = np.isfinite(chunk.expected)
         sizes, units = chunk.sizes[is_finite], chunk.units[is_finite]
         self.one_ulp = self.one_ulp.including(sizes, units)
@@ -75,11 +83,12 @@ class Trial:
         self.sizes.append(sizes[:: len(sizes) // _SAMPLED_PER_CHUNK + 1].copy())
 
 
-def try_case(case: Case, contenders: Sequence[Contender]) -> list[Trial]:
+def try_case(case: Case, contenders: Sequence[Contender], *, thorough: bool = False) -> list[Trial]:
+    """`thorough` also looks for faults among the errors that the tolerance passes."""
     try:
         planned = plan(case)
         outcomes = [_attempt(each, case, planned) for each in contenders]
-        return [_judge(case, output, planned, contenders, outcomes) for output in case.outputs]
+        return [_judge(case, x, planned, contenders, outcomes, thorough) for x in case.outputs]
     except BadInput as error:
         runs = [Run(each.labels, problem=error) for each in contenders]
         return [Trial(case, output, runs, error) for output in case.outputs or [None]]
@@ -98,13 +107,17 @@ def _judge(
     planned: Plan,
     contenders: Sequence[Contender],
     outcomes: Sequence[Results | Exception],
+    thorough: bool,
 ) -> Trial:
     runs, results = [], []
     call, promises = planned.last_steps[output.name].call, _promises(planned, contenders)
     for contender, outcome, promise in zip(contenders, outcomes, promises, strict=True):
         if isinstance(outcome, Results):
             runs.append(Run(outcome.labels, is_widened=outcome.is_widened, event=outcome.event))
-            results.append((runs[-1], outcome.outputs[output.name]))
+            # Of a planted fault it matters only whether it passes, which a stated tolerance says.
+            is_judged = isinstance(contender, OnBackend) or not output.tolerance.is_stated
+            on_gpu = is_gpu(outcome.labels["backend"]) if is_judged else None
+            results.append((runs[-1], outcome.outputs[output.name], on_gpu))
         else:
             runs.append(Run(contender.labels, problem=outcome))
         runs[-1].promise = promise
@@ -114,14 +127,13 @@ def _judge(
     digest.update(output.tolerance.rule.name.encode())
     for values in planned.inputs.values():
         digest.update(values.ravel().view(np.uint8).data)
-    for chunk in output_chunks(output, planned):
+    for chunk in output_chunks(case, output, planned, thorough):
         trial.add(chunk)
         if output.expected:
             digest.update(chunk.expected.tobytes())
-        rows = slice(chunk.start, chunk.start + len(chunk.expected))
         bounds = {each: each.add(chunk) for each in set(promises) if each}
-        for run, values in results:
-            run.tally.add(chunk, wide := call.out_format.widen(values[rows]))
+        for run, values, on_gpu in results:
+            run.tally.add(chunk, wide := call.out_format.widen(values[chunk.rows]), on_gpu)
             if run.promise:
                 run.verdict = gravest_verdict(bounds[run.promise], wide, run.verdict)
     trial.digest = digest.hexdigest()[:16]
@@ -134,13 +146,20 @@ def _promises(planned: Plan, contenders: Sequence[Contender]) -> list[Promise | 
     for each in contenders:
         if isinstance(each, OnBackend) and len(planned.calls) == 1:
             bounder = each.bounder(*next(iter(planned.last_steps.values())))
-            by_kernel.setdefault(id(each.kernel), Promise(bounder) if bounder else None)
+            by_kernel.setdefault(
+                id(each.kernel), Promise(bounder, each.contract) if bounder else None
+            )
     return [by_kernel.get(id(x.kernel)) if isinstance(x, OnBackend) else None for x in contenders]
 
 
-def output_chunks(output: Output, planned: Plan) -> Iterator[Chunk]:
+def output_chunks(
+    case: Case, output: Output, planned: Plan, thorough: bool = False
+) -> Iterator[Chunk]:
     """The elements that the fixture's format compares."""
     call, data = planned.last_steps[output.name]
+    rounding = Rounding(
+        planned.calls, call, data, lambda each: run_graph(case, planned.inputs, each)[output.name]
+    )
     stored = output.expected.values().ravel() if output.expected else None
     for rows, inputs, truth in _truths(call, data, output.judged):
         if stored is None:
@@ -148,7 +167,17 @@ def output_chunks(output: Output, planned: Plan) -> Iterator[Chunk]:
         else:
             is_literal = stored.dtype == np.float64
             expected = stored[rows] if is_literal else call.out_format.widen(stored[rows])
-        yield Chunk(call, output.tolerance, planned.is_exact, rows.start, inputs, truth, expected)
+        yield Chunk(
+            call,
+            output.tolerance,
+            planned.is_exact,
+            rounding,
+            rows.start,
+            inputs,
+            truth,
+            expected,
+            thorough,
+        )
 
 
 def _truths(

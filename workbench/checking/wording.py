@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from workbench.checking.tallies import FAULT_ULPS, Element, Tally
+from workbench.checking.tallies import Element, Tally
 from workbench.checking.trials import Trial
 from workbench.fixtures.rules import KERNEL
 from workbench.formats import Format
@@ -32,11 +32,24 @@ def shown(value: float, source: Format) -> str:
 def describe(element: Element, call: Call) -> str:
     inputs = zip(INPUT_NAMES, element.inputs, call.formats, strict=False)
     place = ", ".join(f"{name} = {shown(x, source)}" for name, x, source in inputs)
-    result, expected = (shown(x, call.out_format) for x in (element.result, element.expected))
-    text = f"element {element.element}{f' ({place})' * bool(place)} is {result}, not {expected}"
+    result, expected = _shown_apart(element.result, element.expected, call.out_format)
+    text = f"element {element.element}{f' ({place})' * bool(place)} is {result}"
+    if result == expected:
+        return f"{text}, as expected"
+    text += f", not {expected}"
     if math.isfinite(element.result) and math.isfinite(element.expected):
         text += f": {element.needed_ulp:.4g} ULP off with {-element.tightness:.4g} allowed"
-    return f"{text}, {element.status}"
+    return f"{text}, {'though correctly rounded' if _is_correct(element) else element.status}"
+
+
+def _shown_apart(first: float, second: float, source: Format) -> tuple[str, str]:
+    """A literal of a fixture can lie closer to a value of the format than its neighbours do."""
+    texts = shown(first, source), shown(second, source)
+    return (str(first), str(second)) if texts[0] == texts[1] else texts
+
+
+def _is_correct(element: Element) -> bool:
+    return element.status in ("correct", "zero_sign")
 
 
 def failure(trial: Trial, tally: Tally) -> str:
@@ -50,11 +63,12 @@ def cause(trial: Trial, element: Element, event: Event = Event.none) -> str:
     assert trial.call is not None
     assert trial.output is not None
     op, x = trial.call.op.name, element.inputs[0] if element.inputs else math.nan
-    if element.status in ("correct", "zero_sign"):
-        if math.isnan(element.expected) and trial.output.tolerance.rule is KERNEL:
-            return "NaN is due, but allowNaN is not set"
-        if element.expected == element.reference or math.isnan(element.expected):
-            return "the format's rule fails every NaN and infinity"
+    is_nan = math.isnan(element.result) and math.isnan(element.expected)
+    if is_nan and trial.output.tolerance.rule is KERNEL:
+        return "NaN is due, but allowNaN is not set"
+    if is_nan or element.result == element.expected:
+        return "the format's rule fails every NaN and infinity"
+    if _is_correct(element) or (element.is_fault and not element.is_inaccurate):
         return "the stored expected value is not the reference"
     if element.status.startswith("flushed"):
         return _BY_STATUS[element.status]
@@ -73,9 +87,8 @@ def cause(trial: Trial, element: Element, event: Event = Event.none) -> str:
         return "a wrong value from an exact op"
     if not all(map(math.isfinite, element.inputs)):
         return "an input that is not finite"
-    if abs(element.ulp_error) > FAULT_ULPS:
-        is_one_step = element.inputs and len(trial.case.steps) == 1
-        return "an inaccurate kernel" if is_one_step else "error built up over several roundings"
+    if element.is_fault:
+        return "an inaccurate kernel"
     is_next_step = element.needed_ulp <= 1 and -element.tightness < 1
     return "the tolerance is under one ULP" if is_next_step else "rounding error"
 
@@ -87,15 +100,18 @@ def audit(trial: Trial) -> Iterator[str]:
     for name, written, stored in trial.inputs_moved:
         yield f"{name}: {written:.12g} is {stored:.12g} in {trial.case.inputs[name].dtype}"
     worst = trial.reference.worst
-    if trial.misstated and worst:
-        stated, due = (shown(x, trial.call.out_format) for x in (worst.expected, worst.reference))
+    if trial.misstatement:
+        _, element, stored, reference = trial.misstatement
+        stated, due = _shown_apart(stored, reference, trial.call.out_format)
         yield (
             f"{trial.misstated} of {trial.elements} expected values are not the reference "
-            f"(element {worst.element}: {stated} for {due})"
+            f"(element {element}: {stated} for {due})"
         )
     if trial.reference.failures and worst:
         yield f"a correctly rounded kernel fails: {cause(trial, worst)}"
-    if trial.fewest_ulps < 1 and not trial.is_exact:
+    if not trial.output.tolerance.is_stated:
+        yield "no tolerance is stated, so only a fault fails"
+    elif trial.fewest_ulps < 1 and not trial.is_exact:
         yield f"the tolerance asks for less than one ULP ({trial.fewest_ulps:.2g})"
     if math.isinf(trial.output.tolerance.absolute):
         yield "the tolerance is undefined or infinite, so every result passes"

@@ -10,10 +10,10 @@ from workbench.exceptions import Unsupported
 from workbench.formats import FLOAT16, FLOAT32, Array, FloatFormat, IntegerFormat
 from workbench.references import find_reference
 
-VERSION = "2025-03"
+VERSION = "2025-03, with later shared budgets"
 SOURCES = (
-    "web-platform-tests, webnn/conformance_tests and webnn/resources/utils.js: "
-    "BruceDai/wpt 0556bbc4 (2025-03)",
+    f"web-platform-tests, {VERSION}: webnn/conformance_tests in BruceDai/wpt 0556bbc4, "
+    "and an undated copy of webnn/resources/utils.js in servo/servo",
 )
 
 
@@ -35,12 +35,14 @@ def _each(names: str, tolerance: Steps | Absolute) -> dict[str, Steps | Absolute
 
 
 TOLERANCES: Mapping[str, Steps | Absolute] = {
-    **_each("abs neg sign ceil floor clamp relu min identity reduce_max reduce_min", Steps(0, 0)),
-    **_each("add sub mul max sqrt prelu cast", Steps(1, 1)),
+    **_each("abs neg sign ceil floor clamp relu identity", Steps(0, 0)),
+    **_each("min max reduce_min reduce_max", Steps(0, 0)),
+    **_each("add sub mul sqrt prelu cast", Steps(1, 1)),
     **_each("div reciprocal hard_sigmoid linear", Steps(2, 2)),
     **_each("elu gelu softplus", Steps(18, 18)),
-    **_each("sin cos tan tanh erf", Absolute(2**-10, 2**-9)),
+    **_each("sin cos tan erf", Absolute(2**-10, 2**-9)),
     "log": Absolute(2**-10, 2**-10),
+    "tanh": Steps(16, 16),
     "exp": Steps(32, 1),
     "pow": Steps(32, 2),
     "sigmoid": Steps(34, 10),
@@ -51,7 +53,7 @@ TOLERANCES: Mapping[str, Steps | Absolute] = {
     "reduce_mean": Steps(2, 2, per_term=1),
     "reduce_log_sum": Steps(18, 18, per_term=1),
     "reduce_sum_square": Steps(0, 0, per_term=2),
-    "reduce_l2": Steps(1, 1, per_term=2),
+    "reduce_l2": Steps(2, 2, per_term=2),
     "reduce_log_sum_exp": Steps(18, 18, per_term=2),
 }
 

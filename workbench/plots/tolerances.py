@@ -98,9 +98,10 @@ def _shortened(name: str) -> str:
 
 
 def _hover(row: Any) -> str:
+    tolerance = "rounding" if row.tolerance == "not stated" else row.tolerance
     lines = [
         f"{row.file}: {row.case}",
         f"{row.backend}: {row.outcome}" + f" ({row.cause})" * bool(row.cause),
-        f"needs {row.needed_ulp:.4g} ULP; {row.tolerance} allows {row.allowed_ulp:.4g}",
+        f"needs {row.needed_ulp:.4g} ULP; {tolerance} allows {row.allowed_ulp:.4g}",
     ]
     return "<br>".join(map(style.text, lines))

@@ -1,5 +1,6 @@
 """What `tune` found, as text for the terminal."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from workbench.tuning.verdicts import (
     NOT_PORTABLE,
     RIGHT,
     TOO_TIGHT,
+    UNSTATED,
 )
 
 _MOST_FAULTS_SHOWN = 3
@@ -38,16 +40,15 @@ def _row_lines(row: Any, verbose: bool) -> Iterator[str]:
     value = f": {row.current}{change}" if row.current else ""
     yield f"  {row.verdict.upper()} {row.case or 'the whole file'}{value}"
     if row.needs:
-        yield f"      allows {row.allowed_ulp:.4g} ULP at its tightest; needed by {row.needs}"
+        allows = "" if math.isnan(row.allowed_ulp) else f"allows {row.allowed_ulp:.4g} ULP"
+        yield f"      {allows and f'{allows} at its tightest; '}needed by {row.needs}"
     if row.unbounded:
         inputs = row.unbounded if verbose or row.verdict == NOT_PORTABLE else "some inputs"
         yield f"      the contract sets no bound for {inputs}"
     elif row.guaranteed != "unknown":
         verdict = "guaranteed" if row.guaranteed == "yes" else "not guaranteed"
         yield f"      the contract allows {row.bound_ulp:.4g} ULP, so a pass is {verdict}"
-        if row.verdict == NOT_PORTABLE:
-            yield "      a tolerance that allows so much would hide a flush, and is not written"
-    elif row.verdict == NOT_PORTABLE:
+    elif row.verdict == NOT_PORTABLE and not row.proposed:
         yield "      the contract does not cover this graph, kernel or format"
     if row.cases > 1 or (row.verdict == TOO_TIGHT and not row.changes):
         yield f"      set by {row.where}"
@@ -73,7 +74,8 @@ def _summary(tuned: pd.DataFrame) -> Iterator[str]:
         hardware = "A hardware GPU is among them." if has_gpu else "None is a hardware GPU."
         claim = "changes are known to hold on" if tuned.changes.any() else "were measured on"
         yield f"{len(rows)} {claim}: {devices}. {hardware}"
-    proposals = tuned[tuned.verdict.isin([LOOSE, FRAGILE, TOO_TIGHT]) & ~tuned.changes]
+    proposals = tuned[tuned.verdict.isin([LOOSE, FRAGILE, TOO_TIGHT, UNSTATED]) & ~tuned.changes]
+    proposals = proposals[proposals.proposed != ""]
     for where in proposals[~proposals.writable]["where"].unique():
         yield f"Not rewritten, since the number comes from {where}."
     if passing := proposals.writable.sum():

@@ -14,10 +14,10 @@ from workbench.checking.reports import device_name
 from workbench.checking.tables import trial_rows
 from workbench.checking.trials import try_case
 from workbench.exceptions import BadInput
-from workbench.files import check_writable, replacing
+from workbench.files import replace_all
 from workbench.fixtures import Fixture, Home, Paths, Tolerance, read_fixtures, rewritten, with_homes
 from workbench.fixtures.documents import read_text
-from workbench.tuning.evidence import Records, Witness
+from workbench.tuning.evidence import Records, Witness, judged_again
 from workbench.tuning.planting import planted_faults
 from workbench.tuning.proposals import HEADROOM, check_headroom
 from workbench.tuning.verdicts import (
@@ -26,6 +26,7 @@ from workbench.tuning.verdicts import (
     LOOSE,
     NO_EVIDENCE,
     TOO_TIGHT,
+    UNSTATED,
     Decision,
     Use,
     decide,
@@ -62,7 +63,7 @@ def tune(
 
     `evidence` adds checks that were saved elsewhere, as files or tables. `write` widens the
     tolerances that are too tight, and with `tighten` also replaces those that pass. The changes,
-    made or not, are in `attrs["diff"]`. If any file is broken, none is written.
+    made or not, are in `attrs["diff"]`. If any file is broken or read-only, none is written.
 
     With a `contract`, a proposal passes every conformant device. Without one, the columns
     `guaranteed`, `bound_ulp` and `unbounded` still show what WGSL allows.
@@ -80,7 +81,8 @@ def tune(
             if (output := uses[0].trial.output) and not uses[0].trial.is_broken:
                 decision = decide(output.tolerance, uses, headroom, tighten, bool(contract))
                 row |= _findings(output.tolerance, decision, uses) | _guarantee(uses)
-                wanted = (TOO_TIGHT, LOOSE, FRAGILE) if tighten else (TOO_TIGHT,)
+                row["note"] = f"{row['note']} {decision.note}".strip()
+                wanted = (TOO_TIGHT, LOOSE, FRAGILE, UNSTATED) if tighten else (TOO_TIGHT,)
                 if decision.proposal and decision.verdict in wanted and output.home.address:
                     changes[output.home.address], row["changes"] = decision.proposal, True
             rows.append(row)
@@ -107,10 +109,13 @@ def _grouped(
     """The outputs that each tolerance judges."""
     groups: dict[tuple[Home, Tolerance, str] | int, list[Use]] = {}
     for case in fixture.cases:
-        for trial in try_case(case, [*contenders, *planted_faults(case)]):
+        faulty = planted_faults(step.op for step in case.steps)
+        for trial in try_case(case, [*contenders, *faulty], thorough=True):
             runs, planted = trial.runs[: len(contenders)], trial.runs[len(contenders) :]
             rows = list(trial_rows(fixture, replace(trial, runs=runs)))
             recorded, is_stale = records.about(case.name, rows[0]["output"], trial.digest)
+            if output := trial.output:
+                recorded = [judged_again(each, case, output) for each in recorded]
             witnesses = [*(Witness.of(row) for row in rows if row["errors"]), *recorded]
             notes = [
                 *(str(run.problem) for run in runs if run.problem),
@@ -119,12 +124,17 @@ def _grouped(
                     for each in witnesses
                     if each.widened
                 ),
+                *(
+                    f"On {each.backend}, more than rounding error passes: {each.fault}."
+                    for each in witnesses
+                    if output and not trial.is_exact and each.passes_a_fault(output.tolerance)
+                ),
                 *["The saved evidence is for other values, and was not used."] * is_stale,
             ]
             promises = [run.promise for run in runs if run.promise]
             promises = list(dict.fromkeys(promises)) if len(promises) == len(runs) else []
             key: tuple[Home, Tolerance, str] | int = len(groups)
-            if (output := trial.output) and not trial.is_broken:
+            if output and not trial.is_broken:
                 # Where the number cannot be rewritten, it is taken to be one per op and format.
                 ops = "" if output.home.address else f"{rows[0]['op']} {output.dtype}"
                 key = (output.home, output.tolerance, ops)
@@ -155,7 +165,7 @@ def _findings(current: Tolerance, decision: Decision, uses: Sequence[Use]) -> di
     row = {
         "verdict": decision.verdict,
         "rule": current.rule.name,
-        "allowed_ulp": min(use.trial.fewest_ulps for use in uses),
+        "allowed_ulp": min(x.trial.fewest_ulps for x in uses) if current.is_stated else math.nan,
         "needed_ulp": max(needs.values(), default=math.nan),
         "needs": "; ".join(
             f"{backend}{f' on {device}' * (backends.count(backend) > 1)}: {need:.4g} ULP"
@@ -167,7 +177,7 @@ def _findings(current: Tolerance, decision: Decision, uses: Sequence[Use]) -> di
     }
     for name, tolerance in ("current", current), ("proposed", decision.proposal):
         if tolerance:
-            passed, unseen = let_through(uses, tolerance)
+            passed, unseen = let_through(uses, None if tolerance is current else tolerance)
             row |= {name: str(tolerance), f"{name}_lets_through": ", ".join(passed)}
             row |= {f"{name}_abs": tolerance.absolute, f"{name}_rel": tolerance.relative}
             row["never_seen"] = ", ".join(unseen)
@@ -179,7 +189,9 @@ def _guarantee(uses: Sequence[Use]) -> dict[str, Any]:
         return {}
     promises = [each for use in uses for each in use.promises]
     return {
-        "guaranteed": "yes" if all(each.is_guaranteed for each in promises) else "no",
+        "guaranteed": min(
+            (each.guaranteed for each in promises), key=["no", "unknown", "yes"].index
+        ),
         "bound_ulp": max(math.inf if each.unbounded else each.bound_ulp for each in promises),
         "unbounded": "; ".join(dict.fromkeys(each.listed() for each in promises if each.unbounded)),
     }
@@ -187,11 +199,9 @@ def _guarantee(uses: Sequence[Use]) -> dict[str, Any]:
 
 def _write(drafts: Sequence[tuple[Fixture, str]]) -> None:
     for fixture, _ in drafts:
-        if read_text(check_writable(fixture.path)) != fixture.text:
+        if read_text(fixture.path) != fixture.text:
             raise BadInput(f"{fixture.path} changed while it was tuned, so nothing was written.")
-    for fixture, text in drafts:
-        with replacing(fixture.path) as file:
-            file.write(text.encode())
+    replace_all({fixture.path: text.encode() for fixture, text in drafts})
 
 
 def _diff(fixture: Fixture, text: str) -> str:

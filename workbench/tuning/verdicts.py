@@ -9,6 +9,7 @@ import numpy as np
 from workbench.checking import wording
 from workbench.checking.envelopes import Envelope
 from workbench.checking.promises import Promise
+from workbench.checking.tallies import Tally
 from workbench.checking.trials import Run, Trial
 from workbench.fixtures import Tolerance
 from workbench.tuning.evidence import Witness
@@ -16,7 +17,7 @@ from workbench.tuning.proposals import propose
 
 RIGHT, LOOSE, FRAGILE, TOO_TIGHT = "right", "loose", "fragile", "too tight"
 KERNEL_FAULT, FIXTURE_FAULT, NO_EVIDENCE = "kernel fault", "fixture fault", "no evidence"
-BROKEN, NOT_PORTABLE = "broken", "not portable"
+BROKEN, NOT_PORTABLE, UNDECIDED, UNSTATED = "broken", "not portable", "undecided", "unstated"
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Decision(NamedTuple):
     verdict: str
     proposal: Tolerance | None = None  # None: leave it alone
     faults: Sequence[str] = ()
+    note: str = ""
 
 
 def decide(
@@ -72,33 +74,41 @@ def decide(
     kept += [part for x in widened for part in (x.errors, x.faults) if part.fits(bar)]
     floor = Envelope.around(use.trial.one_ulp for use in sound if not use.trial.is_exact)
     sizes = np.concatenate([[], *(part for use in sound for part in use.trial.sizes)])
-    proposal = propose(
-        current.rule, Envelope.around([errors.times(headroom), floor, promised, *kept]), sizes
-    )
-    errors = Envelope.around([errors, promised])
+    is_too_tight = not Envelope.around([errors, promised]).fits(current)
+    hidden = [*(x.faults for x in faulty), *(x.reference.faults for x in fixture_faults)]
+    if faults and not is_too_tight:
+        return left_alone
 
-    if not errors.fits(current):
-        if faults or not tighten:  # no part shrinks, so whatever passed on any device still does
+    for factor in headroom, 1:  # the headroom is given up where it would pass a fault
+        need = Envelope.around([errors.times(factor), floor, promised, *kept])
+        proposal = propose(current.rule, need, sizes)
+        if is_too_tight and (faults or not tighten):
+            # No part shrinks, so whatever passed on any device still does.
             absolute = max(current.absolute, proposal.absolute)
             proposal = Tolerance(current.rule, absolute, max(current.relative, proposal.relative))
-        hidden = [*(x.faults for x in faulty), *(x.reference.faults for x in fixture_faults)]
-        if any(each.fits(proposal) for each in hidden):
-            return left_alone
-        newly_passed = set(let_through(uses, proposal)[0]) - set(let_through(uses, current)[0])
-        if is_portable and newly_passed & {"zeros", "flushed subnormals"}:
-            return Decision(NOT_PORTABLE, proposal, faults)
-        return Decision(TOO_TIGHT, proposal, faults)
-    if faults:
+        newly_passed = _newly_passed(uses, proposal)
+        if not (hides := any(each.fits(proposal) for each in hidden)) and not newly_passed:
+            break
+    if hides or (faults and (newly_passed or not current.is_stated)):
         return left_alone
-    if proposal == current:
-        return Decision(RIGHT, proposal)
-    if not Envelope.around([errors, floor]).fits(current, strictly=True):
-        return Decision(FRAGILE, proposal)
+
+    refusal = f"The tolerance needed, {proposal}, would newly pass: {', '.join(newly_passed)}."
+    note, offer = (refusal, None) if newly_passed else ("", proposal)
+    if is_too_tight and is_portable and newly_passed:
+        return Decision(NOT_PORTABLE, proposal, note=note)
+    if not (current.is_stated or is_portable or is_exact):
+        return Decision(UNSTATED, offer, note=note)
+    if is_too_tight:
+        return Decision(TOO_TIGHT if offer else UNDECIDED, offer, faults, note)
+    if (proposal.absolute, proposal.relative) == (current.absolute, current.relative):
+        return Decision(RIGHT, current)
+    if not Envelope.around([errors, promised, floor]).fits(current, strictly=True):
+        return Decision(FRAGILE, offer, note=note)
     # It may pass with less than the headroom to spare, and then there is nothing to tighten.
     sizes = sizes[sizes > 0] if sizes.any() else np.zeros(1)
     with np.errstate(divide="ignore"):
         slack = np.log(current.allowed(sizes)).mean() > np.log(proposal.allowed(sizes)).mean()
-    return Decision(LOOSE, proposal) if slack else Decision(RIGHT, current)
+    return Decision(LOOSE, proposal) if slack and offer else Decision(RIGHT, current)
 
 
 def _fixture_fault(trial: Trial) -> str:
@@ -109,15 +119,23 @@ def _fixture_fault(trial: Trial) -> str:
     return f"{trial.case.name}, correctly rounded: {wording.describe(fault, trial.call)} ({cause})"
 
 
-def let_through(uses: Sequence[Use], tolerance: Tolerance) -> tuple[list[str], list[str]]:
-    """The planted faults that pass although they change a result, and those that change none."""
-    runs: dict[str, list[Run]] = {}
+def _newly_passed(uses: Sequence[Use], proposal: Tolerance) -> list[str]:
+    before = let_through(uses, None)[0]
+    return [name for name in let_through(uses, proposal)[0] if name not in before]
+
+
+def let_through(uses: Sequence[Use], proposal: Tolerance | None) -> tuple[list[str], list[str]]:
+    """The planted faults that pass although they change a result, and those that change none.
+
+    Without a proposal, they are judged as the file stands.
+    """
+    tallies: dict[str, list[Tally]] = {}
     for run in (run for use in uses for run in use.planted if not run.problem):
-        runs.setdefault(run.labels["backend"], []).append(run)
-    unseen = [name for name, alike in runs.items() if not any(run.tally.wrong for run in alike)]
+        tallies.setdefault(run.labels["backend"], []).append(run.tally)
+    unseen = [name for name, alike in tallies.items() if not any(each.wrong for each in alike)]
     passed = [
         name
-        for name, alike in runs.items()
-        if all(x.tally.errors.fits(tolerance) and x.tally.faults.fits(tolerance) for x in alike)
+        for name, alike in tallies.items()
+        if all(each.fits(proposal) if proposal else not each.failures for each in alike)
     ]
     return [name for name in passed if name not in unseen], unseen
