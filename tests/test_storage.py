@@ -120,8 +120,8 @@ def test_stored_files_of_every_format_version_open_whole(suffix):
 
 def test_bad_requests_name_their_cause(tmp_path):
     table = TABLES["whole floats"]()
-    (tmp_path / "plain.csv").write_text("x,result\n1,2\n")
-    (tmp_path / "broken.parquet").write_text("x")
+    (tmp_path / "plain.csv").write_text("x,result\n1,2\n", encoding="utf-8")
+    (tmp_path / "broken.parquet").write_bytes(b"x")
     for request, message in [
         (lambda: wb.save(table, tmp_path / "t.xlsx"), "must end in .csv or .parquet"),
         (lambda: wb.save(table, tmp_path / "no" / "t.csv"), "does not exist"),
@@ -144,8 +144,21 @@ def test_a_later_format_version_is_refused(tmp_path):
         wb.load(tmp_path / "t.csv")
 
 
+@pytest.mark.parametrize(
+    "make", [TABLES["whole floats"], lambda: wb.sweep("neg", dtype="e5m2", bins=2, edges=True)]
+)
+def test_a_csv_that_is_cut_short_is_refused(make, tmp_path):
+    wb.save(make(), path := tmp_path / "t.csv")
+    whole = path.read_bytes()
+    ends = [n + 1 for n, byte in enumerate(whole[:-1]) if byte == ord("\n")]
+    for end in [*ends, *range(ends[-1], len(whole) - 1, 7)]:
+        path.write_bytes(whole[:end])
+        with pytest.raises(wb.BadInput, match="cut short" if end in ends[1:] else "Cannot load"):
+            wb.load(path)
+
+
 def test_an_emptied_cell_is_not_taken_for_nan(tmp_path):
     wb.save(pd.DataFrame({"x": [1.5, 2.5]}), tmp_path / "t.csv")
-    (tmp_path / "t.csv").write_text((tmp_path / "t.csv").read_text().replace("\n2.5", "\n"))
+    (tmp_path / "t.csv").write_bytes((tmp_path / "t.csv").read_bytes().replace(b"\n2.5", b"\n"))
     with pytest.raises(wb.BadInput, match="column x has an empty cell"):
         wb.load(tmp_path / "t.csv")

@@ -16,7 +16,7 @@ from workbench.exceptions import BadInput
 from workbench.storage.columns import value_type
 
 # The last column. Its first cell describes the file; with no rows, its heading does.
-_ABOUT = "saved_with"
+ABOUT = "saved_with"
 # Text cannot show a NaN's sign or payload, so a column with such NaNs gets a companion.
 _NAN_BITS = "{}:nan_bits"
 _PLAIN_NAN = np.float64(np.nan).view(np.uint64)
@@ -26,12 +26,12 @@ _ROWS_AT_ONCE, _BATCHES_AT_ONCE = 2**15, 16
 
 
 def write(file: BinaryIO, table: pa.Table, about: Mapping[str, Any]) -> None:
-    if _ABOUT in table.column_names:
-        raise BadInput(f"The column name {_ABOUT} is reserved; rename that column.")
+    if ABOUT in table.column_names:
+        raise BadInput(f"The column name {ABOUT} is reserved; rename that column.")
     types = {field.name: str(value_type(field.type)) for field in table.schema}
-    description = json.dumps({**about, "types": types})
+    description = json.dumps({**about, "types": types, "rows": len(table)})
     table = _with_nan_bits(table)
-    headings = [*table.column_names, _ABOUT if len(table) else f"{_ABOUT} {description}"]
+    headings = [*table.column_names, ABOUT if len(table) else f"{ABOUT} {description}"]
     file.write(",".join(_text_cells(pa.array(headings)).to_pylist()).encode() + b"\n")
     batches = [each for each in table.to_batches(_ROWS_AT_ONCE) if len(each)]
     last_cells = [_text_cells(pa.array([description]))[0].as_py(), *[""] * len(batches)]
@@ -86,7 +86,7 @@ def _text_cells(text: pa.Array) -> pa.Array:
 def read(path: Path) -> tuple[pa.Table, dict[str, Any] | None]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         headings = next(csv.reader(file), [])
-    found = [each for each in headings if each.partition(" ")[0] == _ABOUT]
+    found = [each for each in headings if each.partition(" ")[0] == ABOUT]
     if not found:
         return pa.table({}), None
     cells = pyarrow.csv.read_csv(
@@ -99,13 +99,25 @@ def read(path: Path) -> tuple[pa.Table, dict[str, Any] | None]:
             quoted_strings_can_be_null=False,
         ),
     )
-    descriptions = [*cells[found[0]].drop_null().unique().to_pylist(), found[0][len(_ABOUT) :]]
+    descriptions = [*cells[found[0]].drop_null().unique().to_pylist(), found[0][len(ABOUT) :]]
     if not any(descriptions):
         return cells, None
-    about = json.loads(next(filter(None, descriptions)))
+    about = read_description(next(filter(None, descriptions)), len(cells))
     cells = cells.rename_columns([each.removeprefix("'") for each in cells.column_names])
     types = {name: pa.type_for_alias(alias) for name, alias in about["types"].items()}
     return pa.table({name: _values(cells, name, types[name]) for name in types}), about
+
+
+def read_description(text: str, rows: int) -> Any:
+    """That of a file with this many rows. CSV that ends after any line would look whole."""
+    try:
+        about = json.loads(text)
+    except ValueError:
+        raise BadInput(f"its description in the column {ABOUT} is damaged") from None
+    match about:
+        case {"rows": int(saved)} if rows < saved:
+            raise BadInput(f"it is cut short, with {rows:,} of the {saved:,} rows that were saved")
+    return about
 
 
 def _values(cells: pa.Table, name: str, wanted: pa.DataType) -> Any:
