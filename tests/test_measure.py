@@ -58,6 +58,36 @@ def test_reductions_take_axes_as_numpy_does(axes, keepdims):
     np.testing.assert_array_equal(found, x.sum(axes, keepdims=keepdims), strict=True)
 
 
+X16 = np.linspace(0.1, 3, 50).astype(np.float16)
+# Right as float16, and thousands of ULP off as float32.
+Y32 = wb.reference("exp", X16).astype(np.float32) * np.float32(1 + 2**-13)
+
+
+@pytest.mark.parametrize(
+    "given", [{"result": Y32}, {"result": Y32.tolist()}, {"backend": [lambda x: Y32]}]
+)
+def test_a_wider_result_is_rounded_only_if_the_format_is_stated(given):
+    with pytest.raises(wb.BadInput, match=r"which is no float16\. Which format was meant"):
+        wb.testing.assert_ulp("exp", X16, **given)
+    with pytest.raises(AssertionError, match="exp in float32"):
+        wb.testing.assert_ulp("exp", X16, out_dtype="float32", **given)
+    wb.testing.assert_ulp("exp", X16, out_dtype="float16", **given)
+
+
+def test_a_result_that_fits_needs_no_format():
+    x, due = np.float16([2, -1]), np.float16([1.414, np.nan])
+    for result in due.astype("f8"), due.tolist(), [1.414, np.nan], ["1.4141", "nan"]:
+        assert set(wb.score("sqrt", x, result=result).status) == {"correct"}
+    wb.testing.assert_ulp(
+        "leaky_relu", x, alpha=2, backend=lambda x, alpha: np.float32([2, -alpha])
+    )
+
+
+def test_a_result_in_another_format_of_the_same_width_is_asked_about():
+    with pytest.raises(wb.BadInput, match="is bfloat16 but the inputs are float16"):
+        wb.score("exp", X16, result=Y32.astype("bfloat16"))
+
+
 @pytest.mark.parametrize(
     ("request_", "message"),
     [

@@ -10,12 +10,22 @@ import numpy as np
 import pandas as pd
 
 from workbench.backends import prepare_runners, read_method
-from workbench.backends.function import reported_labels, store_result
+from workbench.backends.function import refuse_other_format, reported_labels, store_result
 from workbench.backends.precisions import read_precision
 from workbench.exceptions import BadInput
-from workbench.formats import FORMATS, Array, FloatFormat, as_array, as_plain
+from workbench.formats import Array, FloatFormat, as_plain
+from workbench.formats.patterns import decoded
 from workbench.metrics import Errors, Event, Status, Truth, scale_into, score_into
-from workbench.ops import INPUT_NAMES, Accumulating, Call, bind, chunks, merge_attrs
+from workbench.ops import (
+    INPUT_NAMES,
+    Accumulating,
+    Call,
+    bind,
+    chunks,
+    find_op,
+    make_call,
+    merge_attrs,
+)
 from workbench.references import find_flushed_outputs, find_reference, find_tensor_truth, find_truth
 from workbench.results import EVENT_DTYPE, labelled_frame
 from workbench.verdicts import bounder_of, with_verdicts
@@ -85,6 +95,7 @@ def score(
     result: Any,
     dtype: Any = None,
     out_dtype: Any = None,
+    bits: bool | None = None,
     backend: str = "external",
     device: str = "unknown",
     compute: Any = None,
@@ -94,21 +105,30 @@ def score(
     attrs: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> pd.DataFrame:
-    """The error table of a result that was computed elsewhere, and is rounded to the output format.
+    """The error table of a result that was computed elsewhere.
 
+    It is rounded to the output format only if `dtype` or `out_dtype` states that.
+    With `bits=True`, integers and hex text are the bit patterns of `dtype` and `out_dtype`.
     `backend`, `device`, `compute`, `accumulate` and `order` only label the rows.
 
     >>> score("sqrt", 576, result=23.999998, dtype="float32").ulp_error.tolist()
     [-1.0]
     """
-    call, stored = bind(op, inputs, dtype, out_dtype, merge_attrs(attrs, keywords))
-    if dtype is None and out_dtype is None:
-        _refuse_narrower_result(as_array(result), call)
+    attrs = merge_attrs(attrs, keywords)
+    if dtype is not None:
+        formats = make_call(find_op(op, len(inputs)), dtype, out_dtype, attrs).formats
+        inputs = tuple(decoded(*pair, bits) for pair in zip(inputs, formats, strict=True))
+    elif bits:
+        raise BadInput("Bit patterns need a format; pass dtype= (--dtype).")
+    call, stored = bind(op, inputs, dtype, out_dtype, attrs)
+    result = decoded(result, call.out_format, bits)
     data = call.arrange(stored)
     _check_rows(math.prod(data.shape))
     labels = reported_labels(call, read_method(call, compute, accumulate, order), "unknown")
     labels |= {"backend": str(backend), "device": str(device)}
     values = store_result(result, call, data.shape, "The result")
+    if dtype is None and out_dtype is None:
+        refuse_other_format(result, values, call, "The result")
     if not contract:
         return error_table(call, data.operands, [values], [labels])
     table = error_table(call, data.operands, [values], [labels | {"contract": contract}])
@@ -120,16 +140,6 @@ def _check_rows(count: int) -> None:
         raise BadInput(
             f"The table would have {count:,} rows, and the limit is 2^27, or about 11 GB. "
             "Measure in parts, or use sweep, which keeps only the worst."
-        )
-
-
-def _refuse_narrower_result(result: Array, call: Call) -> None:
-    """Scoring a float32 result in float64 ULPs would report errors of hundreds of millions."""
-    own = FORMATS.get(result.dtype.name)
-    if isinstance(own, FloatFormat) and own.bits < call.out_format.bits:
-        raise BadInput(
-            f'The result is {own} but the inputs are {call.labels["dtype"]}. Pass dtype="{own}" '
-            f'if the kernel took {own} inputs, or else out_dtype="{own}".'
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.backends.function import with_format_assumed
 from workbench.exceptions import BadInput, unknown_name
 from workbench.measurement import measure, score
 from workbench.metrics import STATUSES
@@ -25,7 +26,8 @@ def assert_ulp(
     """Assert that every element is within `max_ulp` of the exact value of `op`.
 
     Pass the `result` to judge, as for `score`, or else a `backend=` or `kernel=` to run, as for
-    `measure`. A wrong NaN or infinity always fails, unless `allow` names its status.
+    `measure`. A wrong NaN or infinity always fails, unless `allow` names its status. A result
+    that does not fit the inputs' format is refused, unless `dtype` or `out_dtype` is stated.
 
     >>> assert_ulp("sqrt", [2.0], result=[1.4142135], dtype="float32", max_ulp=0.5)
     """
@@ -38,6 +40,8 @@ def assert_ulp(
     if result is not None:
         table = score(op, *inputs, result=result, **options)
     elif options.keys() & {"backend", "kernel"}:
+        if all(options.get(name) is None for name in ("dtype", "out_dtype")):
+            options["backend"] = with_format_assumed(options.get("backend", "numpy"))
         table = measure(op, *inputs, **options)
     else:
         raise BadInput("There is nothing to judge: pass result=, backend= or kernel=.")

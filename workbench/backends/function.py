@@ -11,7 +11,8 @@ import numpy as np
 from workbench.backends.base import Method, Runner
 from workbench.backends.precisions import cut_down
 from workbench.exceptions import BadInput, Unsupported
-from workbench.formats import Array, common_format, store
+from workbench.formats import FORMATS, Array, FloatFormat, as_array, common_format, store
+from workbench.formats.printed import first_misfit
 from workbench.ops import Accumulating, Call, Layout
 
 # A sweep has many threads, and a user's function may keep state or reuse its output buffer.
@@ -39,9 +40,53 @@ def store_result(result: Any, call: Call, shape: tuple[int, ...], source: str) -
     return stored.ravel()
 
 
+def refuse_other_format(result: Any, stored: Array, call: Call, source: str) -> None:
+    """Where the output format was only assumed, ask about a result that is not of it.
+
+    Rounding a wider result would hide its errors, and a narrower one would be far off in every row.
+    """
+    given, target = as_array(result), call.out_format
+    if not isinstance(target, FloatFormat) or given.dtype == target.dtype:
+        return
+    own, values = FORMATS.get(given.dtype.name), given.ravel()
+    if isinstance(own, FloatFormat) and not own.holds(target):
+        raise BadInput(
+            f'{source} is {own} but the inputs are {call.labels["dtype"]}. Pass dtype="{own}" '
+            f'if the kernel took {own} inputs, or else out_dtype="{own}".'
+        )
+    if (own and hasattr(result, "dtype")) or given.dtype == bool:
+        with np.errstate(invalid="ignore"):
+            misfits = np.flatnonzero((values != target.widen(stored)) & (values == values))
+        row = misfits[0] if len(misfits) else None
+    else:  # Python's numbers have no format, and stand for what was typed
+        row = first_misfit([str(each).strip() for each in values.tolist()], stored, target)
+    if row is not None:
+        wider = own if isinstance(own, FloatFormat) else "float64"
+        raise BadInput(
+            f"{source} holds {values[row]}, which is no {target}. Which format was meant? Pass "
+            f'out_dtype="{wider}" to judge it as it is, or out_dtype="{target}" to round it first.'
+        )
+
+
 @dataclass(frozen=True)
-class Function:
+class _FormatAssumed:
     function: Callable[..., Any]
+
+    def __call__(self, *inputs: Array, **attrs: Any) -> Any:
+        return self.function(*inputs, **attrs)
+
+
+def with_format_assumed(backend: Any) -> Any:
+    """The backend or backends of a call that states no format, so that no result is rounded."""
+    if isinstance(backend, list | tuple):
+        return list(map(with_format_assumed, backend))
+    return _FormatAssumed(backend) if callable(backend) else backend
+
+
+class Function:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.is_format_assumed = isinstance(function, _FormatAssumed)
+        self.function = function.function if isinstance(function, _FormatAssumed) else function
 
     @property
     def name(self) -> str:
@@ -51,13 +96,16 @@ class Function:
     def prepare(self, call: Call, method: Method) -> Runner:
         if method.kernel is not None:
             raise Unsupported(f"The backend {self.name} is its own kernel, so it takes no kernel=.")
-        keywords = self._attrs_it_names(call)
+        keywords, source = self._attrs_it_names(call), f"What {self.name} returned"
 
         def run(data: Layout) -> Array:
             inputs = [x.copy() for x in cut_down(data.inputs, method)]  # it may write to them
             with _one_at_a_time, np.errstate(all="ignore"):
                 result = self.function(*inputs, **keywords)
-                return store_result(result, call, data.shape, f"What {self.name} returned").copy()
+                stored = store_result(result, call, data.shape, source)
+                if self.is_format_assumed:
+                    refuse_other_format(result, stored, call, source)
+                return stored.copy()
 
         return Runner(run, reported_labels(call, method, "callable"))
 
