@@ -1,121 +1,141 @@
-"""Telling a kernel's error from that of a printer or spreadsheet that dropped digits."""
+"""Which errors could come from a printer or spreadsheet that dropped digits.
 
-import math
-import re
+A printed number stands for every float that would have been printed the same. A row's error could
+come from that if some of those inputs give one of those results.
+"""
+
 from collections.abc import Sequence
+from decimal import Decimal
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from workbench.captures.text import plain
-from workbench.formats import Array, FloatFormat, store
+from workbench.formats import Array, FloatFormat, Format, from_ranks, store, to_ranks
+from workbench.formats.printed import nearest_float64, read_digits
 from workbench.ops import Call
 from workbench.references import find_reference
 
-_DECIMAL = re.compile(r"[+-]?(\d*)(?:\.(\d*))?([eE][+-]?\d+)?")
-# Inputs are usually cut short too, and an op magnifies that.
-_MAGNIFICATION = 100
-_LARGE = 4  # steps: more than a good kernel is off by
+_OWN_STEPS = 4  # that a good kernel may add to the error of the printing
+_GRID, _ZOOMS = np.linspace(0, 1, 5), 53  # each zoom halves a box
 
 
-def short_results(table: pd.DataFrame, texts: Sequence[str], target: FloatFormat) -> Array:
-    """The rows whose error may come from the few digits that the results were written with.
+class Spread(NamedTuple):
+    """The least and the greatest float that each number of a column may stand for."""
 
-    One short number proves nothing, since 0.5 is a float's whole name. It takes a whole column of
-    them, or else errors that are mostly just what rounding each to its last digit would cause.
+    low: Array
+    high: Array
+
+
+@np.errstate(all="ignore")
+def spread_of(texts: Sequence[str], stored: Array, source: Format, is_saved: bool) -> Spread:
+    """A column that `wb.save` wrote has lost nothing, unless it was printed again since."""
+    values = source.widen(stored)
+    if not isinstance(source, FloatFormat) or _are_exact(texts, values):
+        return Spread(values, values)
+    printed = np.fromiter(map(nearest_float64, texts), np.float64, len(texts))
+    if is_saved and np.array_equal(printed, values, equal_nan=True):
+        return Spread(values, values)
+    half = _units(texts) / 2
+    ends = []
+    for side in -1, 1:
+        nearest = store(end := printed + side * half, source)
+        is_outside = side * source.widen(nearest) > side * end
+        ranks = to_ranks(nearest, source).view(np.int64) - side * is_outside
+        ends.append(source.widen(from_ranks(ranks, source)))
+    is_open = (half > 0) & np.isfinite(values)
+    low, high = np.fmin(ends[0], values), np.fmax(ends[1], values)
+    return Spread(np.where(is_open, low, values), np.where(is_open, high, values))
+
+
+def _are_exact(texts: Sequence[str], values: Array) -> bool:
+    """Rounded decimals do not all land on floats, as 0.125 and 2.5 do, unless they are whole."""
+    finite = np.flatnonzero(np.isfinite(values))
+    return bool((values[finite] % 1).any()) and all(
+        "x" in texts[row].lower() or Decimal(texts[row]) == float(values[row])
+        for row in finite.tolist()
+    )
+
+
+def _units(texts: Sequence[str]) -> Array:
+    """What each number's last digit would be worth at the column's precision.
+
+    That is the most significant digits, as of %g, and the most decimals, as of %f, in any row.
     """
-    distances, errors = table.ulp_distance.to_numpy(), table.abs_error.to_numpy()
+    digits, units = read_digits(texts), np.zeros(len(texts))
+    groups = [digits.is_decimal]
+    # A spreadsheet gives the numbers that need an exponent a fixed width of their own.
+    if len(widths := np.unique(digits.significant[digits.has_exponent])) == 1 and widths[0] > 1:
+        groups = [digits.has_exponent, digits.is_decimal & ~digits.has_exponent]
+    for rows in filter(np.any, groups):
+        count, last = digits.significant[rows], digits.last[rows]
+        relative = np.where(count > 0, last + count - count.max(), last.min())
+        units[rows] = 10.0 ** np.maximum(relative, last.min())
+    return units
 
-    def explains(rows: Array, fewest_digits: int = 0) -> Array:
-        digits, units = _last_digits(texts, rows)
-        step = errors[rows] / distances[rows]
-        return (digits >= fewest_digits) & (units > 2 * step) & (errors[rows] <= units / 2 + step)
 
-    found = _in_a_short_column(table, texts, target)
-    # A kernel that returns 0 or 1 in error has few digits too, so those are no evidence.
-    if any(_mostly(explains(_some(distances, least), 2)) for least in (0, _LARGE)):
-        rows = _wrong(distances, 0)
-        found[rows] |= explains(rows)
+@np.errstate(all="ignore")
+def could_be_printing(table: pd.DataFrame, call: Call, spreads: Sequence[Spread]) -> Array:
+    """For each row. `spreads` are those of the inputs and then of the result."""
+    *inputs, result = spreads
+    is_wrong = (table.ulp_distance != 0).to_numpy() & (table.status != "correct").to_numpy()
+    has_open_input = np.any([each.low < each.high for each in inputs], axis=0)
+    if not call.op.kind.is_plain and has_open_input.any():  # any output may depend on any input
+        return is_wrong
+    reference = table.reference.to_numpy()
+    found = is_wrong & _meet(Spread(reference, reference), result, call.out_format)
+
+    rows = np.flatnonzero(is_wrong & has_open_input & ~found)
+    boxes = [Spread(each.low[rows], each.high[rows]) for each in inputs]
+    for _ in range(_ZOOMS):  # toward the result, since a pole or a peak may lie between samples
+        if not len(rows):
+            break
+        points, values = _sampled(call, boxes)
+        wanted = Spread(result.low[rows], result.high[rows])
+        reached = Spread(np.fmin.reduce(values), np.fmax.reduce(values))
+        meets = _meet(reached, wanted, call.out_format)
+        found[rows] = meets | (np.isnan(wanted.low) & np.isnan(values).any(axis=0))
+        gaps = np.abs(values.astype(np.float64) - wanted.low)
+        gaps = np.where(np.isnan(gaps), np.inf, gaps)
+        # Where the op is nearly constant, nothing between the samples comes much closer.
+        is_flat = reached.high - reached.low <= np.fmin(abs(reached.low) / 64, gaps.min(axis=0))
+        best, left = gaps.argmin(axis=0), ~(found[rows] | is_flat | np.isinf(gaps).all(axis=0))
+        boxes = [
+            _around(x[best, np.arange(len(rows))], box, left)
+            for x, box in zip(points, boxes, strict=True)
+        ]
+        rows = rows[left]
     return found
 
 
-def short_inputs(
-    table: pd.DataFrame, texts: Sequence[str], position: int, call: Call, inputs: Sequence[Array]
-) -> Array:
-    """The same for one input, if many errors are large and within reach of its lost digits."""
-    distances, source = table.ulp_distance.to_numpy(), call.formats[position]
-    found, rows = np.zeros(len(table), bool), _wrong(distances, _LARGE)
-    if len(rows) < len(table) / 5 or not len(rows) or not isinstance(source, FloatFormat):
-        return found
-    digits, units = _last_digits(texts, _some(distances, _LARGE))
-    if not 5 <= digits.max() < _enough(source) - 1:  # shorter ones were chosen, not cut
-        return found
-    moved, x = [each[rows] for each in inputs], source.widen(inputs[position][rows])
-    with np.errstate(all="ignore"):
-        unit = np.maximum(10.0 ** (np.floor(np.log10(abs(x))) + 1 - digits.max()), units.min())
-        ends = []
-        for half in -unit / 2, unit / 2:
-            moved[position] = store(x + half, source)
-            ends.append(call.out_format.widen(find_reference(call, moved)))
-        shares = table.abs_error.to_numpy()[rows] / np.abs(ends[1] - ends[0])
-    found[rows] = shares <= 1
-    return found & _mostly((shares <= 1) & (shares > 0.05))
+def _sampled(call: Call, boxes: Sequence[Spread]) -> tuple[list[Array], Array]:
+    """Each input and the reference on a grid over the boxes, with a column for each box."""
+    axes = [
+        [np.where(low < high, low + share * (high - low), low) for share in _GRID]
+        if (low < high).any()
+        else [low]
+        for low, high in boxes
+    ]
+    points = [np.stack(each) for each in zip(*product(*axes), strict=True)]
+    stored = [store(x.ravel(), each) for x, each in zip(points, call.formats, strict=True)]
+    return points, call.out_format.widen(find_reference(call, stored)).reshape(points[0].shape)
 
 
-def _wrong(distances: Array, least: float) -> Array:
-    return np.flatnonzero((distances > least) & np.isfinite(distances))
+def _around(centre: Array, box: Spread, rows: Array) -> Spread:
+    if centre.dtype.kind != "f":
+        return Spread(centre[rows], centre[rows])
+    step = np.where(box.low < box.high, box.high - box.low, 0) * _GRID[1]
+    return Spread(
+        np.maximum(centre - step, box.low)[rows], np.minimum(centre + step, box.high)[rows]
+    )
 
 
-def _some(distances: Array, least: float) -> Array:
-    rows = _wrong(distances, least)
-    return rows[:: len(rows) // 1000 + 1]
-
-
-def _mostly(flags: Array) -> bool:
-    return bool(flags.sum() >= max(3, len(flags) / 2))
-
-
-def _enough(target: FloatFormat) -> int:
-    return math.ceil(1 + target.precision * math.log10(2))
-
-
-def _last_digits(texts: Sequence[str], rows: Array) -> tuple[Array, Array]:
-    """How many significant digits each has, and what its last is worth. Hex floats have none."""
-    digits, units = np.zeros((2, len(rows)))
-    for n, row in enumerate(rows):
-        if match := _DECIMAL.fullmatch(plain(texts[row])):
-            whole, fraction, exponent = match.groups("")
-            digits[n] = len((whole + fraction).strip("0"))
-            units[n] = float(f"1e{int(exponent[1:9] or 0) - len(fraction)}")
-    return digits, units
-
-
-def _in_a_short_column(table: pd.DataFrame, texts: Sequence[str], target: FloatFormat) -> Array:
-    """The longest of the column shows how many digits its writer would give."""
-    is_wrong = ((table.ulp_distance > 0) & np.isfinite(table.ulp_distance)).to_numpy()
-    enough, significant, decimals = _enough(target), 0, set()
-    for text in texts if is_wrong.any() else ():
-        if match := _DECIMAL.fullmatch(plain(text)):
-            whole, fraction, exponent = match.groups("")
-            significant = max(significant, len((whole + fraction).lstrip("0")))
-            decimals.add(0 if exponent else len(fraction))
-            if significant >= enough and len(decimals) > 1:
-                break
-    if not decimals or (significant == enough - 1 and _are_shortest(texts, target)):
-        return np.zeros(len(table), bool)
-
-    with np.errstate(all="ignore"):
-        size = np.abs(table.result.to_numpy())
-        last_digit = 10.0 ** (np.floor(np.log10(size)) + 1 - significant)
-        if len(decimals) == 1 and min(decimals) > 1:  # as %f writes them
-            last_digit = np.maximum(last_digit, 10.0 ** -min(decimals))
-        step = 2.0 ** (np.maximum(np.floor(np.log2(size)), target.emin) + 1 - target.precision)
-        explained = last_digit * (_MAGNIFICATION if significant > 3 else 1)
-    return is_wrong & (last_digit > step) & (table.abs_error.to_numpy() <= explained)
-
-
-def _are_shortest(texts: Sequence[str], target: FloatFormat) -> bool:
-    """Whether each has just the digits that identify it, which a fixed precision would not give."""
-    numbers = (float(each) for each in map(plain, texts) if _DECIMAL.fullmatch(each))
-    with np.errstate(over="ignore"):
-        return all(float(str(target.dtype.type(each))) == each for each in numbers)
+def _meet(one: Spread, other: Spread, target: Format) -> Array:
+    """Whether they overlap, or miss by a few steps that are little beside their own widths."""
+    slack: Array | int = 0
+    if isinstance(target, FloatFormat):
+        size = np.clip(np.abs(other.low), target.smallest_normal, target.largest)
+        step = np.ldexp(1.0, np.frexp(size)[1] - target.precision)
+        slack = np.fmin(_OWN_STEPS * step, (one.high - one.low + other.high - other.low) / 2)
+    return (one.low <= other.high + slack) & (other.low <= one.high + slack)

@@ -12,6 +12,8 @@ import numpy as np
 
 from workbench.exceptions import BadInput
 from workbench.formats import FLOAT64, Array, FloatFormat, Format, store
+from workbench.formats.patterns import read_pattern
+from workbench.formats.printed import nearest_float64
 
 _DELIMITERS = ",;\t| "
 _MOST_TITLE_LINES = 100
@@ -24,10 +26,14 @@ _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
 
 
 class Cells(NamedTuple):
-    """The text of each column, by its heading in lower case."""
+    """The text of each column, by its heading in lower case, in the file's order."""
 
     columns: dict[str, list[str]]
     lines: list[int]
+
+    def take(self, rows: Sequence[int]) -> "Cells":
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return Cells(columns, [self.lines[row] for row in rows])
 
 
 class _Header(NamedTuple):
@@ -37,25 +43,25 @@ class _Header(NamedTuple):
 
 
 def read_cells(path: Path, needed: Sequence[str], optional: Sequence[str]) -> Cells:
+    """The last of `needed` is the result's heading."""
     # Only a title or a note can have letters outside ASCII, so a wrong one does no harm.
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         top = list(islice(file, _MOST_TITLE_LINES))
         header = _find_header(top, needed)
         headings = header.headings
-        wanted = {name: headings.index(name) for name in (*needed, *optional) if name in headings}
+        wanted = {name: n for n, name in enumerate(headings) if name in (*needed, *optional)}
         if repeated := [name for name in wanted if headings.count(name) > 1]:
             raise BadInput(f"there are two columns named {repeated[0]}")
-        pick, result = itemgetter(*wanted.values()), wanted["result"]
+        pick, result = itemgetter(*wanted.values()), wanted[needed[-1]]
         picked: list[str] = []
         lines = []
         for line, row in _rows(chain(top[header.line :], file), header):
             cell = row[result].strip()
-            if cell.lower() != "result" if cell else "".join(row).strip():  # no header, nor blank
+            if cell.lower() != needed[-1] if cell else "".join(row).strip():  # no header, nor blank
                 lines.append(line)
                 picked += pick(row)
     columns = (list(map(str.strip, picked[n :: len(wanted)])) for n in range(len(wanted)))
-    _check_numbers(cells := Cells(dict(zip(wanted, columns, strict=True)), lines), needed)
-    return cells
+    return Cells(dict(zip(wanted, columns, strict=True)), lines)
 
 
 def _rows(lines: Iterator[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
@@ -93,7 +99,7 @@ def _find_header(lines: Sequence[str], needed: Sequence[str]) -> _Header:
 
     def heads_numbers(header: _Header) -> bool:  # for a title may have the same words
         below = split(next(filter(str.strip, lines[header.line :]), ""), header.delimiter)
-        return bool(_NUMBER.fullmatch("".join(below[header.headings.index("result") :][:1])))
+        return bool(_NUMBER.fullmatch("".join(below[header.headings.index(needed[-1]) :][:1])))
 
     candidates = [
         _Header(number, delimiter, headings)
@@ -102,7 +108,10 @@ def _find_header(lines: Sequence[str], needed: Sequence[str]) -> _Header:
         if set(needed) <= set(headings := split(line.lstrip("# "), delimiter))
     ]
     if not candidates:
-        raise BadInput(f"no line of UTF-8 text near its top names the columns {', '.join(needed)}")
+        raise BadInput(
+            f"no line of UTF-8 text near its top names the columns {', '.join(needed)}; "
+            "give other names with columns= (--columns)"
+        )
     # Only headers that follow one another compete, so that no row is passed over.
     last = next((n for n, x in enumerate(lines, 1) if n > candidates[0].line and _is_row(x)), 0)
     return max((x for x in candidates if not last or x.line < last), key=heads_numbers)
@@ -113,7 +122,7 @@ def _is_row(line: str) -> bool:
     return are_numbers[0] or sum(are_numbers) > 1
 
 
-def _check_numbers(cells: Cells, names: Sequence[str]) -> None:
+def check_numbers(cells: Cells, names: Sequence[str]) -> None:
     for name in names:
         if "" in (column := cells.columns[name]):
             raise BadInput(f"line {cells.lines[column.index('')]} has no {name}")
@@ -134,16 +143,30 @@ def _check_numbers(cells: Cells, names: Sequence[str]) -> None:
         )
 
 
-def plain(cell: str) -> str:
-    return _MICROSOFT_NAN.sub("nan", cell.translate(_SYMBOLS))
+def plain(column: list[str]) -> list[str]:
+    """The numbers as Python spells them."""
+    if (everything := "".join(column)).isascii() and not set(",(") & set(everything):
+        return column
+    return [_MICROSOFT_NAN.sub("nan", cell.translate(_SYMBOLS)) for cell in column]
+
+
+def patterns(cells: Cells, name: str, target: Format) -> Array:
+    """A column of bit patterns in hex."""
+    stored = np.empty(len(cells.lines), target.unsigned)
+    for row, cell in enumerate(cells.columns[name]):
+        try:
+            stored[row] = read_pattern(cell, target)
+        except BadInput as error:
+            raise BadInput(f"line {cells.lines[row]}, {name}: {error}") from None
+    return stored.view(target.dtype)
 
 
 def numbers(cells: Cells, name: str, target: Format) -> Array:
     """A column, rounded once to `target`."""
-    column = cells.columns[name]
+    column = plain(cells.columns[name])
     stored, unsure = np.empty(len(column), target.dtype), np.ones(len(column), bool)
     if isinstance(target, FloatFormat):
-        wide = np.fromiter(map(_roughly, column), np.float64, len(column))
+        wide = np.fromiter(map(nearest_float64, column), np.float64, len(column))
         stored[:], unsure = store(wide, target), np.isnan(wide)
         unsure[unsure] = [column[row].lower() != "nan" for row in np.flatnonzero(unsure)]
         if target != FLOAT64:  # rounding twice goes wrong only by way of a midpoint
@@ -153,16 +176,11 @@ def numbers(cells: Cells, name: str, target: Format) -> Array:
     for row in np.flatnonzero(unsure):
         try:
             if isinstance(target, FloatFormat) and re.fullmatch(r"0[xX][\da-fA-F]+", column[row]):
-                raise BadInput(f"{column[row]} may be a bit pattern; write floats as in 0x1.8p+1")
-            stored[row] = store(plain(column[row]), target)
+                raise BadInput(
+                    f"{column[row]} may be a bit pattern; if so, pass bits=True (--bits), "
+                    "or else write floats as in 0x1.8p+1"
+                )
+            stored[row] = store(column[row], target)
         except BadInput as error:
             raise BadInput(f"line {cells.lines[row]}, {name}: {error}") from None
     return stored
-
-
-def _roughly(cell: str) -> float:
-    """The nearest float64, or NaN for a cell that needs a closer look."""
-    try:
-        return float.fromhex(cell) if "p" in cell else float(cell.replace(",", "."))
-    except (ValueError, OverflowError):
-        return np.nan
