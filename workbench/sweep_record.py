@@ -23,7 +23,17 @@ class Sweep:
     settings: Mapping[str, Any]  # over, samples, seed and the like, which the labels do not hold
 
     def __repr__(self) -> str:
-        return self.brief().to_string(index=False)
+        return "\n".join([self.brief().to_string(index=False), *self.notes])
+
+    @property
+    def notes(self) -> list[str]:
+        """What to say wherever the figures are shown."""
+        if not (resumed := self.settings.get("resumed")):
+            return []
+        return [
+            f"Resumed from a checkpoint: the findings of {resumed['batches']:,} of "
+            f"{resumed['of']:,} batches are from an earlier run."
+        ]
 
     def _repr_html_(self) -> str:
         """A line for each backend and kernel, with the shape of its errors across the inputs."""
@@ -31,7 +41,8 @@ class Sweep:
         lines = [self._line(row, top) for row in self.summary.to_dict("records")]
         first = self.summary.iloc[0]
         heading = html.escape(f"{first['op']} in {first['dtype']}")
-        return f"<p><b>{heading}</b></p>{html_table(pd.DataFrame(lines, dtype=object))}"
+        notes = "".join(f"<p>{html.escape(each)}</p>" for each in self.notes)
+        return f"<p><b>{heading}</b></p>{html_table(pd.DataFrame(lines, dtype=object))}{notes}"
 
     def _line(self, row: Mapping[Any, Any], top: float) -> dict[str, Any]:
         bins = self.bins[

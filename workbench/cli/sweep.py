@@ -48,6 +48,8 @@ def run(arguments: Namespace) -> int:
     if arguments.out:
         save(found, arguments.out)
     print_sweep(found)
+    for note in found.notes:
+        print(note)
     if limit is None:
         return DONE
     for backend, kernel, error in found.summary[["backend", "kernel", "max_ulp"]].to_numpy():

@@ -1,44 +1,97 @@
-"""A sweep's findings so far, on disk, so that it can go on after a kill."""
+"""A sweep's findings so far, on disk, so that it can go on after a kill.
+
+Old findings must not stand for changed code. A user's kernel may call anything, even another
+program, so it is run again on the finished batches, and must return the same bits.
+"""
 
 import hashlib
 import json
 import os
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from types import CodeType, FunctionType
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
+from workbench.backends.catalogue import as_list
 from workbench.exceptions import BadInput
 from workbench.files import check_writable, read_numpy, replacing
-from workbench.formulas import Formula
-from workbench.sampling import Sampled, batch_at
+from workbench.formats import Array, from_ranks
+from workbench.ops import Op
+from workbench.ops.custom import register_op
+from workbench.references import find_reference
+from workbench.sampling import Batch, Plan, Sampled, batch_at
+from workbench.sweeps.code_digests import OWN_CODE, code_digest
 from workbench.sweeps.surveying import Findings, Surveyor
+from workbench.sweeps.workers import Workers
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _SECONDS_BETWEEN_SAVES = 1.0
+_this_thread = threading.local()
 
 
-def behaviour(surveyor: Surveyor) -> str:
-    """A digest of the kernels' sources and some results: a kernel can change and keep its name."""
-    sample = Sampled(surveyor.spans, 1024, 1024, 0, surveyor.call.op)
-    results = surveyor.run(batch_at(sample.spans, sample.draw(0, sample.count)).inputs)
-    sources = repr(_text_of([surveyor.backend, surveyor.kernels()])).encode()
-    return hashlib.sha256(b"".join([sources, *(each.tobytes() for each in results)])).hexdigest()
+def behaviour(surveyor: Surveyor) -> dict[str, str]:
+    """Digests of the code that finds the truth, and of some references and results."""
+    call, sample = surveyor.call, Sampled(surveyor.spans, 1024, 1024, 0, surveyor.call.op)
+    definition = code_digest(call.op) if _is_registered(call.op) else OWN_CODE
+    inputs = batch_at(sample.spans, sample.draw(0, sample.count)).inputs
+    return {
+        "the workbench's digest": OWN_CODE,
+        "the op's digest": definition,
+        "the references' digest": _digest([find_reference(call, inputs)]).hex(),
+        "the kernels' digest": _digest(surveyor.run(inputs)).hex(),
+    }
 
 
-def _text_of(thing: Any) -> Any:
-    """What a kernel or a callable says, without where it says it."""
-    if isinstance(thing, list | tuple):
-        return list(map(_text_of, thing))
-    if isinstance(thing, FunctionType):
-        return _text_of([thing.__code__, thing.__defaults__])
-    if isinstance(thing, CodeType):
-        return _text_of([thing.co_code, thing.co_names, thing.co_consts])
-    if isinstance(thing, Formula):
-        return _text_of(thing.function)
-    return thing if isinstance(thing, str | bytes | int | float) else getattr(thing, "source", None)
+def _is_registered(op: Op) -> bool:
+    return op.exact.__module__ == register_op.__module__
+
+
+def _runs_users_code(surveyor: Surveyor) -> bool:
+    given = [*as_list(surveyor.backend), *as_list(surveyor.kernel)]
+    return _is_registered(surveyor.call.op) or not all(isinstance(x, str | None) for x in given)
+
+
+def _digest(results: Sequence[Array]) -> bytes:
+    total = hashlib.sha256()
+    for each in results:
+        total.update(np.ascontiguousarray(each).view(np.uint8).data)
+    return total.digest()[:16]
+
+
+class _Witnessed(list[Findings]):
+    digest: bytes  # of every result that the findings rest on
+
+
+@dataclass(frozen=True)
+class _Witness(Surveyor):
+    is_replay: bool  # which runs the kernels, and scores nothing
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        results = super().run(inputs)
+        _this_thread.digests.append(_digest(results))
+        return results
+
+    def survey(self, batch: Batch) -> _Witnessed:
+        _this_thread.digests = []
+        found = _Witnessed(self._replay(batch) if self.is_replay else super().survey(batch))
+        found.digest = _digest([np.frombuffer(each, np.uint8) for each in _this_thread.digests])
+        return found
+
+    def _replay(self, batch: Batch) -> list[Findings]:
+        if len(batch.bins):
+            self.run(batch.inputs)
+        if self.finds_edges and (span := batch.span) and span.last < self.spans[0].last:
+            self.run([from_ranks(np.array([span.last + 1], np.uint64), span.format)])
+        return []
+
+
+def _witnessed(team: Workers, *, is_replay: bool) -> Workers:
+    given = {each.name: getattr(team.surveyor, each.name) for each in fields(Surveyor)}
+    return replace(team, surveyor=_Witness(**given, is_replay=is_replay))
 
 
 class _OtherSweep(BadInput):
@@ -49,19 +102,44 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], identity: Mapping[str, Any]) -> None:
         self.path = check_writable(path)
         self.identity = json.loads(json.dumps({"format_version": _FORMAT_VERSION, **identity}))
+        self.restored = 0  # how many batches the file held
+        self._digests = list[bytes]()
         self._saved_at = time.monotonic()
 
-    def restore(self, found: Sequence[Findings]) -> int:
-        """Fill in `found`, and return how many batches it holds."""
+    def survey(
+        self, team: Workers, plan: Plan, found: Sequence[Findings]
+    ) -> Generator[list[Findings], None, None]:
+        """Fill in `found` from the file, and give each batch's findings to be merged into it.
+
+        Those of a batch that the file held are an empty list.
+        """
+        self._restore(found)
+        finished = range(self.restored)
+        if _runs_users_code(team.surveyor):
+            with closing(_witnessed(team, is_replay=True).survey(plan.batch, finished)) as replays:
+                for n, replay in enumerate(replays):
+                    if [getattr(replay, "digest", None)] != self._digests[n : n + 1]:
+                        raise self._refusal("a kernel's results have changed")
+                    yield replay
+            team = _witnessed(team, is_replay=False)
+        else:
+            yield from ([] for _ in finished)
+        with closing(team.survey(plan.batch, range(self.restored, len(plan)))) as batches:
+            for done, later in enumerate(batches, self.restored + 1):
+                yield later
+                self._digests += [later.digest] if isinstance(later, _Witnessed) else []
+                if done == len(plan) or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+                    self._save(found, done)
+
+    def _restore(self, found: Sequence[Findings]) -> None:
         if not self.path.exists():
-            return 0
+            return
         try:
             stored = read_numpy(self.path)
-            identity, done = json.loads(stored["identity"].item()), int(stored["done"])
-            self._check(identity)
+            self._check(json.loads(stored["identity"].item()))
             for key, record, name in _fields(found):
                 setattr(record, name, stored[key][()])
-            return done
+            self.restored, self._digests = int(stored["done"]), list(map(bytes, stored["digests"]))
         except _OtherSweep:
             raise
         except (ValueError, LookupError, TypeError) as error:
@@ -72,17 +150,20 @@ class Checkpoint:
     def _check(self, identity: Mapping[str, Any]) -> None:
         for name, value in self.identity.items():
             if identity.get(name) != value:
-                raise _OtherSweep(
-                    f"The checkpoint {self.path} is of another sweep: {name} was "
-                    f"{identity.get(name)}, and is now {value}. Delete it, or name another file."
-                )
+                raise self._refusal(f"{name} was {identity.get(name)}, and is now {value}")
 
-    def save_if_due(self, found: Sequence[Findings], done: int, *, is_last: bool) -> None:
-        if is_last or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
-            arrays = {key: getattr(record, name) for key, record, name in _fields(found)}
-            with replacing(self.path) as file:
-                np.savez(file, identity=json.dumps(self.identity), done=done, **arrays)
-            self._saved_at = time.monotonic()
+    def _refusal(self, cause: str) -> _OtherSweep:
+        return _OtherSweep(
+            f"The checkpoint {self.path} is of another sweep: {cause}. "
+            "Delete it, or name another file."
+        )
+
+    def _save(self, found: Sequence[Findings], done: int) -> None:
+        arrays = {key: getattr(record, name) for key, record, name in _fields(found)}
+        arrays["digests"] = np.array(self._digests, "V16")
+        with replacing(self.path) as file:
+            np.savez(file, identity=json.dumps(self.identity), done=done, **arrays)
+        self._saved_at = time.monotonic()
 
 
 def _fields(found: Sequence[Findings]) -> Iterator[tuple[str, Any, str]]:

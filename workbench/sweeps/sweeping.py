@@ -95,10 +95,12 @@ def sweep(
             for pair in zip(kernels, labels, strict=True)
         ]
         if checkpoint is not None:
-            results = team.executor.submit(behaviour, surveyor).result()
+            digests = team.executor.submit(behaviour, surveyor).result()
             identity = {"versions": versions(), **call.labels, **settings, **team.machine}
-            saved = Checkpoint(checkpoint, identity | {"the kernels' digest": results})
+            saved = Checkpoint(checkpoint, identity | digests)
         _survey(plan, team, found, saved, progress)
+        if saved and saved.restored:
+            settings["resumed"] = {"batches": saved.restored, "of": len(plan)}
         if isinstance(plan, Sampled) and search:
             _search(plan, team, found)
     return summarise(call, spans, found, labels, bounders, settings)
@@ -154,22 +156,23 @@ def _survey(
 ) -> None:
     from tqdm.auto import tqdm
 
-    start = checkpoint.restore(found) if checkpoint else 0
     bar = tqdm(
         desc=team.surveyor.call.op.name,
         total=len(plan),
-        initial=start,
         bar_format="{l_bar}{bar}| {elapsed} gone, {remaining} left",
         disable=None if progress is None else not progress,
         delay=0 if progress else 1,
         leave=False,
     )
-    with bar, closing(team.survey(plan.batch, range(start, len(plan)))) as batches:
-        for done, later in enumerate(batches, start + 1):
-            _merge(found, later)
+    if checkpoint:
+        batches = checkpoint.survey(team, plan, found)
+    else:
+        batches = team.survey(plan.batch, range(len(plan)))
+    with bar, closing(batches):
+        for later in batches:
+            if later:
+                _merge(found, later)
             bar.update()
-            if checkpoint:
-                checkpoint.save_if_due(found, done, is_last=done == len(plan))
 
 
 def _search(plan: Sampled, team: Workers, found: Sequence[Findings]) -> None:
