@@ -53,7 +53,7 @@ def places(value):
 def originals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("originals")
     capture = {"x": np.float32([4, 9]), "result": np.float32([2, 3])}
-    (folder / "capture.csv").write_text("title\nx;result\n4,0;2\n0x1.2p3;3e0\ninf;Infinity\n")
+    (folder / "capture.csv").write_bytes(b"title\nx;result\n4,0;2\n0x1.2p3;3e0\ninf;Infinity\n")
     np.savez_compressed(folder / "capture.npz", **capture)
     np.save(folder / "capture.npy", np.stack(list(capture.values()), axis=1))
     pd.DataFrame(capture).to_parquet(folder / "capture.parquet")
@@ -116,10 +116,10 @@ def test_a_damaged_onnx_test_leaves_a_row(originals, name, edits):
 @pytest.mark.parametrize("name", ["test.json", "webnn.json"])
 @given(place=st.integers(0, 999), value=json_values)
 def test_any_value_anywhere_in_a_fixture_leaves_a_row(originals, name, place, value):
-    document = json.loads((originals / name).read_text())
+    document = json.loads((originals / name).read_text(encoding="utf-8"))
     everywhere = list(places(document))
     holder, key = everywhere[place % len(everywhere)]
     holder[key] = value
-    (path := originals / f"changed-{name}").write_text(json.dumps(document))
+    (path := originals / f"changed-{name}").write_text(json.dumps(document), encoding="utf-8")
     assert len(wb.check(path))
     assert len(wb.tune(path))

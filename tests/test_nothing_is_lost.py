@@ -9,6 +9,10 @@ from fixture_files import case, kernel_file
 
 import workbench as wb
 
+pytestmark = pytest.mark.skipif(
+    sys.platform == "win32", reason="needs a limit on the size of files"
+)
+
 # No file may grow past 100 bytes. The signal then kills at once or, ignored, gives an OSError.
 CRAMPED = """
 import resource, signal, sys
@@ -34,7 +38,9 @@ STATEMENTS = {
 
 def cramped(statement, path, is_killed):
     script = CRAMPED.format(statement=statement, disposition="SIG_DFL" if is_killed else "SIG_IGN")
-    done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script, path], capture_output=True, encoding="utf-8"
+    )
     if is_killed:
         assert done.returncode == -signal.SIGXFSZ, done.stderr
     else:
