@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,6 @@ def pytest_configure(config):
     Python warns of that only if told when it starts, so this holds in the workers of `-n`.
     """
     ours = "|".join(["workbench", *(each.stem for each in Path(__file__).parent.glob("*.py"))])
-    config.addinivalue_line("filterwarnings", "ignore::EncodingWarning")
     config.addinivalue_line("filterwarnings", rf"error::EncodingWarning:({ours})\b")
     os.environ.pop(WARN_OF_ENCODINGS, None)  # or libraries would warn in the tests' own children
 
@@ -44,12 +44,18 @@ def shared():
 def require():
     """Skip a test if its backend is not installed. Where WORKBENCH_NEEDS_ADAPTER is set, fail."""
 
-    def require(name):
+    @cache  # or each test would start Chromium again, only to be skipped
+    def why_not(name):
         try:
             BACKENDS[name]()
         except (DeviceError, Unsupported) as reason:
+            return str(reason)
+        return ""
+
+    def require(name):
+        if reason := why_not(name):
             give_up = pytest.fail if os.environ.get("WORKBENCH_NEEDS_ADAPTER") else pytest.skip
-            give_up(str(reason))
+            give_up(reason)
         return name
 
     return require

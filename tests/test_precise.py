@@ -111,6 +111,7 @@ def test_each_heading_is_the_record_of_this_very_code(op, monkeypatch):
     assert heading in wgsl_source(op)
 
 
+@pytest.mark.usefixtures("adapter")
 def test_other_ops_and_formats_keep_their_kernel_and_say_so():
     def labels(op, *inputs, **options):
         row = wb.measure(op, *inputs, backend="webgpu", kernel="precise", **options).iloc[0]
