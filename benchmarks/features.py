@@ -15,7 +15,7 @@ from peers import Scorecard, best_time, random_bits
 
 import workbench as wb
 from workbench.formats import FORMATS, FloatFormat
-from workbench.ops import OPS, Accumulating
+from workbench.ops import OPS
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 GELU = wb.formula(lambda xp, x: 0.5 * x * (1 + xp.erf(x * 0.5**0.5)))
@@ -40,7 +40,7 @@ def every_op(card, backend):
                 work = partial(wb.measure, op.name, *inputs, backend=backend)
                 with suppress(wb.BadInput):  # it needs attributes, or has no meaning there
                     work()
-                    family = "tensor" if isinstance(op.kind, Accumulating) else "elementwise"
+                    family = "elementwise" if op.is_elementwise else "tensor"
                     rows.append((family, source.name, kind, op.name, best_time(work, 1) / side**2))
     table = pd.DataFrame(rows, columns=["family", "dtype", "inputs", "op", "ns"])
     table["ns"] = (table.ns * 1e9).round()

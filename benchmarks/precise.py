@@ -16,8 +16,8 @@ import pandas as pd
 from peers import Scorecard
 
 import workbench as wb
-from workbench.backends.precise import PRECISE_OPS, precise_source
 from workbench.formats import FORMATS
+from workbench.kernels.precise import PRECISE_OPS, precise_source
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 CHECKPOINTS = Path(tempfile.gettempdir()) / "workbench-precise"

@@ -16,8 +16,8 @@ from peers import Scorecard, best_time, random_bits
 
 import workbench as wb
 from workbench.ops import OPS
-from workbench.sampling import Exhaustive
-from workbench.sweeps.surveying import Surveyor
+from workbench.sweeps.batches import Measurer
+from workbench.sweeps.sampling import Exhaustive
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from oracle import FUNCTIONS
@@ -69,18 +69,18 @@ def thinned(stride):
 
 def sweep_time(op, stride, workers=1, **options):
     """Seconds per input: in all, and without the kernel's own."""
-    run, in_kernel = Surveyor.run, []
+    run, in_kernel = Measurer.run, []
 
-    def timed(surveyor, inputs):
+    def timed(measurer, inputs):
         start = time.perf_counter()
-        results = run(surveyor, inputs)
+        results = run(measurer, inputs)
         in_kernel.append(time.perf_counter() - start)
         return results
 
     sweep = partial(wb.sweep, op, samples="all", workers=workers, progress=False, **options)
     with thinned(400):
         sweep()  # compiles
-    with thinned(stride), mock.patch.object(Surveyor, "run", timed):
+    with thinned(stride), mock.patch.object(Measurer, "run", timed):
         start = time.perf_counter()
         count = sweep().summary["count"][0]
         seconds = time.perf_counter() - start
@@ -108,7 +108,7 @@ def sloppy(x):
 
 
 def against_mpfr(card, ops, stride):
-    unary = [op.name for op in OPS if op.smoothness and not op.converts]
+    unary = [op.name for op in OPS if op.smoothness and not op.signature]
     cases = [(op, "float32", 1) for op in unary]
     cases += [(op, "float16", 2) for op in ("add", "mul", "div", "pow")]
     for op, dtype, arity in [each for each in cases if not ops or each[0] in ops]:

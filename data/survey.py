@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 import workbench as wb
-from workbench.ops import ELEMENTWISE, OPS
+from workbench.ops import OPS
 
 FORMATS = ("float16", "bfloat16", "float32")
-UNARY = [op.name for op in OPS if op.kind is ELEMENTWISE and op.smoothness and not op.converts]
+UNARY = [op.name for op in OPS if op.is_elementwise and op.smoothness and not op.signature]
 
 
 def has_op(backend, op, dtype):

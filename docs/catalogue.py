@@ -16,7 +16,7 @@ def table(headings, rows):
 def op_row(op):
     attributes = (
         name if each.default is None else f"{name}={each.default}"
-        for name, each in op.all_attributes.items()
+        for name, each in op.attributes.items()
     )
     inputs = "any" if op.is_variadic else op.arity
     integers = "yes" if op.integer or op.mixed else ""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import mpmath
 
-TARGET = Path(__file__).resolve().parents[1] / "workbench/backends/precise/constants.wgsl"
+TARGET = Path(__file__).resolve().parents[1] / "workbench/kernels/precise/constants.wgsl"
 mp = mpmath.mp.clone()
 mp.prec = 400
 

@@ -25,9 +25,7 @@ def gated(gate):
 
 
 def sloped(x, slope):
-    if not x < 0:
-        return x
-    return -slope if slope == 0 else x * slope
+    return x * slope if x < 0 else x
 
 
 least, greatest = passing_nan(g.minnum), passing_nan(g.maxnum)

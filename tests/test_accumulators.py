@@ -176,7 +176,7 @@ def test_a_users_formula_may_reduce(backend):
         ("sum", [[1.0]], {"order": "blocked:1"}, "from 2 to"),
         ("prod", [[1.0]], {"order": "compensated"}, "Only sums"),
         ("sum", [[1.0]], {"input_precision": "tf32"}, "a way to read float32"),
-        ("sum", [[1.0]], {"kernel": wb.formula(lambda xp, x: x)}, "must reduce"),
+        ("sum", [[1.0, 2.0]], {"kernel": wb.formula(lambda xp, x: x)}, "must reduce"),
     ],
 )
 def test_bad_requests_name_their_cause(op, inputs, options, message):

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.checking.envelopes import Envelope
 from workbench.cli import main
-from workbench.fixtures.rules import KERNEL, Tolerance
+from workbench.fixtures.checking.envelopes import Envelope
+from workbench.fixtures.formats.rules import KERNEL, Tolerance
 from workbench.plots.tolerances import tolerance_chart
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"

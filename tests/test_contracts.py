@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.backends.webgpu.shader import templates
 from workbench.contracts import CONTRACTS, VERDICTS, judge, prepare_bounds
 from workbench.contracts.intervals import Interval, within_ulps
 from workbench.contracts.webnn_table import TOLERANCES, Absolute
 from workbench.contracts.wgsl_table import accuracy_table
 from workbench.formats import FLOAT16, FLOAT32
-from workbench.ops import ELEMENTWISE, OPS, bind, find_op
+from workbench.kernels.wgsl import templates
+from workbench.ops import OPS, Method, bind, find_op
 
 UNBOUNDED = (-math.inf, math.inf)
-FLOAT_OPS = [op for op in OPS if op.kind is ELEMENTWISE and not op.converts]
+FLOAT_OPS = [op for op in OPS if op.is_elementwise and not op.signature]
 
 
 def interval(op, *inputs, dtype="float32", **options):
@@ -198,7 +198,7 @@ def test_wgsl_text_gets_no_guarantee_but_can_be_held_to_the_built_ins_bound():
     with pytest.raises(wb.Unsupported, match=r"wb\.formula"):
         wb.allowed("sin", 0, dtype="float32", kernel=kernel)
     call, stored = bind("sin", [[0]], "float32")
-    assert prepare_bounds("wgsl", call, kernel, as_replacement=True)(stored).hi == 2.0**-11
+    assert prepare_bounds("wgsl", call, Method(kernel), as_replacement=True)(stored).hi == 2.0**-11
 
 
 @pytest.mark.parametrize(
@@ -234,6 +234,22 @@ def test_webnn_counts_steps_from_the_reference():
     assert found == ["within", "outside", "outside"]
 
 
+LAYERS = {
+    "softmax": ([np.ones((2, 5))], {}, 18),
+    "cumulative_sum": ([np.ones(5)], {}, 4),
+    "matmul": ([np.ones((2, 5)), np.ones((5, 3))], {}, 10),
+    "gemm": ([np.ones((2, 5)), np.ones((5, 3)), [1]], {"alpha": 2, "beta": 2}, 13),
+}
+
+
+@pytest.mark.parametrize("op", LAYERS)
+def test_webnn_tolerances_of_layers_grow_with_their_terms(op):
+    inputs, attrs, steps = LAYERS[op]
+    _, hi = wb.allowed(op, *inputs, dtype="float32", contract="webnn", **attrs)
+    reference = wb.reference(op, *inputs, dtype="float32", **attrs)
+    assert set((np.float32(hi).view(np.int32) - reference.view(np.int32)).flat) == {steps}
+
+
 def test_webnn_tolerances_are_those_of_the_conformance_tests(shared):
     """The vectors are older than the suite's change to three of its budgets."""
     changed = {
@@ -242,6 +258,8 @@ def test_webnn_tolerances_are_those_of_the_conformance_tests(shared):
         "reduce_l2": lambda terms: 2 * terms + 2,
     }
     for name, tolerance in TOLERANCES.items():
+        if name in LAYERS or not (shared / f"vectors/webnn/{name}.json").exists():
+            continue
         for test in json.loads((shared / f"vectors/webnn/{name}.json").read_text(encoding="utf-8")):
             graph = test["graph"]
             given, out = (

@@ -7,7 +7,8 @@ import pytest
 from fixture_files import case, graph, kernel_file, operand, returning, tensor, webnn_file
 
 import workbench as wb
-from workbench.fixtures import read_fixtures, webnn_scripts
+from workbench.fixtures import read_fixtures
+from workbench.fixtures.formats import webnn_scripts
 
 ROOTS = json.dumps([{"name": "roots", "graph": graph("sqrt", [4, 9], [2, 3])}])
 

@@ -14,7 +14,7 @@ from test_sweeps import assert_same_sweep
 import workbench as wb
 from workbench.cli import main
 from workbench.ops import catalogue
-from workbench.sweeps.surveying import Surveyor
+from workbench.sweeps.batches import Measurer
 
 OPTIONS = {"over": (0.001, 100), "samples": "all", "edges": True}
 # Its later batches are slow, which leaves time to stop it midway.
@@ -54,9 +54,9 @@ def test_later_sweeps_use_the_same_threads():
 @pytest.fixture
 def scored(monkeypatch):
     """The size of each batch that is scored."""
-    sizes, survey = [], Surveyor.survey
+    sizes, survey = [], Measurer.survey
     monkeypatch.setattr(
-        Surveyor, "survey", lambda self, x: sizes.append(len(x.inputs[0])) or survey(self, x)
+        Measurer, "survey", lambda self, x: sizes.append(len(x.inputs[0])) or survey(self, x)
     )
     return sizes
 
@@ -163,7 +163,7 @@ def test_a_checkpoint_of_anything_else_is_refused_and_kept(tmp_path, monkeypatch
     ]:
         with pytest.raises(wb.BadInput, match=message):
             wb.sweep(**{"op": "tan"} | options | change)
-    monkeypatch.setattr("workbench.sweeps.surveying.processor_name", lambda: "another")
+    monkeypatch.setattr("workbench.sweeps.batches.processor_name", lambda: "another")
     with pytest.raises(wb.BadInput, match="is now another"):
         wb.sweep("tan", **options)
     assert options["checkpoint"].read_bytes() == before

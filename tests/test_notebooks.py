@@ -101,7 +101,9 @@ def test_the_lab_opens_copies_that_git_ignores(tmp_path, monkeypatch):
         pytest.skip("there is no git")
     shutil.copy(ROOT / ".gitignore", tmp_path)
     subprocess.run(["git", "init", "-q"], check=True)
-    assert subprocess.check_output(["git", "status", "--short"], text=True) == "?? .gitignore\n"
+    assert (
+        subprocess.check_output(["git", "status", "--short"], encoding="utf-8") == "?? .gitignore\n"
+    )
 
 
 def test_the_lab_keeps_every_copy_and_names_those_whose_text_differs(tmp_path, capsys):

@@ -12,9 +12,9 @@ import pytest
 from values import random_bits
 
 import workbench as wb
-from workbench.backends.precise import PRECISE_OPS
 from workbench.backends.standalone import wgsl_source
 from workbench.cli import main
+from workbench.kernels.precise import PRECISE_OPS
 
 ROOT = Path(__file__).parents[1]
 UNARY = [op for op in PRECISE_OPS if op != "pow"]

@@ -15,8 +15,9 @@ from values import mixed_inputs
 
 import workbench as wb
 from workbench.formats import FORMATS
-from workbench.ops import find_op, integer_rounding, make_call
+from workbench.ops import find_op, make_call
 from workbench.references import audit
+from workbench.references.in_balls import InBalls
 
 HALF = Fraction(1, 2)
 POLICIES = {
@@ -111,7 +112,7 @@ def test_the_audit_stops_at_a_wrong_short_cut(monkeypatch):
         np.uint8([[30], [40]]),
     )
     audit(call, pairs)
-    monkeypatch.setattr(integer_rounding, "_scale", lambda x, *_: (x / 25.0, x < 0))
+    monkeypatch.setattr(InBalls, "evaluate", lambda *_: np.array([48.0]))
     with pytest.raises(wb.ReferenceFault, match="audit failed at quantized_mul"):
         audit(call, pairs)
 

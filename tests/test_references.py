@@ -146,7 +146,7 @@ def integer_inputs(source, arity):
 def test_integer_ops_wrap_in_the_reference_and_on_each_backend(source, backend, request):
     if backend == "webgpu" and source.name in request.getfixturevalue("adapter").missing_formats:
         pytest.skip(f"the adapter has no {source}")
-    for op in [each for each in ELEMENTWISE_OPS if each.integer]:
+    for op in [each for each in ELEMENTWISE_OPS if each.takes_integers]:
         inputs = integer_inputs(source, op.arity)
         table = wb.measure(op.name, *inputs, backend=backend)
         exacts = map(INTEGER_OPS[op.name], *(each.tolist() for each in inputs))

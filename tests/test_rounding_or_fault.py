@@ -8,7 +8,7 @@ import pytest
 from fixture_files import case, kernel_file, returning, saved_cases, sqrt_off_by, tensor_case
 
 import workbench as wb
-from workbench.checking import rounding
+from workbench.fixtures.checking import rounding
 
 TESTS = Path(__file__).resolve().parent
 RNG = np.random.default_rng(0)

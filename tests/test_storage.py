@@ -8,7 +8,7 @@ import pytest
 from values import random_bits
 
 import workbench as wb
-from workbench.storage.saving import FORMAT_VERSION
+from workbench.tables.storage.saving import FORMAT_VERSION
 
 
 @pytest.fixture(params=["csv", "parquet"])

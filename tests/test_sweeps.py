@@ -8,13 +8,13 @@ from values import every_value
 import workbench as wb
 from workbench.backends.webgpu import counting
 from workbench.formats import FLOAT32, from_ranks, to_ranks
-from workbench.metrics import STATUSES
 from workbench.ops import OPS, find_op, make_call
 from workbench.references import find_truth
-from workbench.sampling import BLOCK
 from workbench.sweeps import blocks
+from workbench.sweeps.sampling import BLOCK
+from workbench.tables.scoring import STATUSES
 
-MODELLED = [op for op in OPS if op.smoothness and not op.converts]
+MODELLED = [op for op in OPS if op.smoothness and not op.signature]
 TABLES = ("summary", "bins", "worst", "points", "edges")
 
 
@@ -209,7 +209,7 @@ def test_one_wrong_result_is_caught_among_all_floats():
 
 def test_the_audit_stops_a_sweep_with_a_wrong_model(monkeypatch):
     lying = replace(find_op("sin"), smoothness=find_op("abs").smoothness)
-    monkeypatch.setattr("workbench.sweeps.sweeping.find_op", lambda *_: lying)
+    monkeypatch.setattr("workbench.sweeps.driver.find_op", lambda *_: lying)
     with pytest.raises(wb.ReferenceFault, match="audit failed"):
         wb.sweep("sin", over=(2**20, 2**21), samples="all")
 

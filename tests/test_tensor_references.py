@@ -1,8 +1,8 @@
 """Tensor references against Fraction and mpmath, on inputs built to cancel and to tie."""
 
 import math
-import pickle
 import tracemalloc
+from contextlib import suppress
 from fractions import Fraction
 from itertools import accumulate
 
@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from oracle import assert_identical
 
 import workbench as wb
-from workbench.ops import OPS, Accumulating, bind
-from workbench.references import audit, tensors
+from workbench.ops import OPS, bind
+from workbench.references import audit, ladder
 
 mp = mpmath.mp.clone()
 mp.prec = 5000
@@ -156,7 +156,7 @@ def test_matrices_that_cancel_everywhere(dtype, crumb, monkeypatch):
     a, b = rng.normal(size=(32, 20)), rng.normal(size=(20, 32))
     a = np.hstack([a, a, np.full((32, 1), crumb)]).astype(dtype)
     b = np.vstack([b, -b, b[:1]]).astype(dtype)
-    monkeypatch.setattr(tensors, "derive_each", None)  # arrays must settle all of it
+    monkeypatch.setattr(ladder, "PRECISIONS", ())  # arrays must settle all of it
     assert_exact("matmul", [a, b], fractions(a[:, -1:]) @ fractions(b[-1:]))
 
 
@@ -235,7 +235,7 @@ def test_special_values(op, inputs, due, dtype):
 
 
 def test_saturated_and_flat_rows_are_settled_in_arrays(monkeypatch):
-    monkeypatch.setattr(tensors, "derive_each", None)
+    monkeypatch.setattr(ladder, "PRECISIONS", ())
     rows = np.float16([[5, 5, 5, 5], [900, 0, -INF, -900], [60, 60, 0.1, -INF]])
     assert wb.reference("softmax", rows)[:, 0].tolist() == [0.25, 1, 0.5]
     assert wb.reference("log_softmax", rows)[1, 1] == -900
@@ -294,13 +294,16 @@ def test_axes_and_shapes(op, inputs, attrs, due, backend):
         np.testing.assert_allclose(column, due.ravel(), rtol=1e-4, atol=1e-5)
 
 
+def accumulates(op):
+    with suppress(wb.BadInput):  # it needs attributes, as ops that only move do
+        return bind(op.name, [np.ones((2, 2, 2)[: 2 + ("instance" in op.name)])] * op.arity)[
+            0
+        ].accumulates
+
+
 def test_every_op_that_accumulates_has_a_definition_here():
     others = {"instance_normalization", "dot", "vecdot", "matmul", "gemm"}
-    assert {op.name for op in OPS if isinstance(op.kind, Accumulating)} == {*DEFINITIONS, *others}
-
-
-def test_kinds_are_the_same_after_pickling():
-    assert all(pickle.loads(pickle.dumps(op.kind)) is op.kind for op in OPS)
+    assert {op.name for op in OPS if accumulates(op)} == {*DEFINITIONS, *others}
 
 
 def test_memory_does_not_grow_with_outputs_times_terms():

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.ops import ELEMENTWISE, OPS
+from workbench.ops import OPS
 from workbench.plots.steps import trace_steps
 
-FLOAT_OPS = [op for op in OPS if op.kind is ELEMENTWISE and not op.converts]
+FLOAT_OPS = [op for op in OPS if op.is_elementwise and not op.signature]
 
 
 def traced(op, x, function, dtype="float32", **options):

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.checking.envelopes import Envelope
 from workbench.cli import main
-from workbench.fixtures.rules import KERNEL
-from workbench.tuning.proposals import propose
+from workbench.fixtures.checking.envelopes import Envelope
+from workbench.fixtures.formats.rules import KERNEL
+from workbench.fixtures.tuning.proposals import propose
 
 SQUARES = [1, 4, 256]  # their roots are powers of two, where one ULP is 2^-23 of the value
 TABLE = """// float32: 9 is no entry

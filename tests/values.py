@@ -3,9 +3,9 @@
 import ml_dtypes
 import numpy as np
 
-from workbench.ops import ELEMENTWISE, OPS
+from workbench.ops import OPS
 
-ELEMENTWISE_OPS = [op for op in OPS if op.kind is ELEMENTWISE and not op.converts]
+ELEMENTWISE_OPS = [op for op in OPS if op.is_elementwise and not op.signature]
 
 
 def op_id(op):

@@ -16,46 +16,48 @@ if TYPE_CHECKING:
     from workbench.accumulation import error_by_length as error_by_length
     from workbench.accumulation import suggest_tolerance as suggest_tolerance
     from workbench.backends.webgpu import wgsl as wgsl
-    from workbench.captures import score_file as score_file
-    from workbench.checking import case_table as case_table
-    from workbench.checking import check as check
+    from workbench.capture_scoring import score_file as score_file
     from workbench.contracts import allowed as allowed
     from workbench.costs import cost as cost
     from workbench.explorer import explore as explore
     from workbench.fingerprints import fingerprint as fingerprint
+    from workbench.fixtures.checking import case_table as case_table
+    from workbench.fixtures.checking import check as check
+    from workbench.fixtures.tuning import export_fixture as export_fixture
+    from workbench.fixtures.tuning import tune as tune
     from workbench.formulas import formula as formula
     from workbench.measurement import measure as measure
     from workbench.measurement import reference as reference
     from workbench.measurement import score as score
-    from workbench.ops.custom import register_op as register_op
-    from workbench.storage import load as load
-    from workbench.storage import save as save
-    from workbench.sweep_record import Sweep as Sweep
+    from workbench.ops import xp as xp
+    from workbench.ops.registration import register_op as register_op
     from workbench.sweeps import compare as compare
     from workbench.sweeps import sweep as sweep
+    from workbench.tables.storage import load as load
+    from workbench.tables.storage import save as save
+    from workbench.tables.sweep_record import Sweep as Sweep
     from workbench.tracing import trace as trace
-    from workbench.tuning import export_fixture as export_fixture
-    from workbench.tuning import tune as tune
 
 __version__ = "0.1.0"
 
 _NAMES = {
     "accumulation": ("error_by_length", "suggest_tolerance"),
     "backends.webgpu": ("wgsl",),
-    "captures": ("score_file",),
-    "checking": ("case_table", "check"),
+    "capture_scoring": ("score_file",),
+    "fixtures.checking": ("case_table", "check"),
     "contracts": ("allowed",),
     "costs": ("cost",),
     "explorer": ("explore",),
     "fingerprints": ("fingerprint",),
     "formulas": ("formula",),
     "measurement": ("measure", "reference", "score"),
-    "ops.custom": ("register_op",),
-    "storage": ("load", "save"),
-    "sweep_record": ("Sweep",),
+    "ops": ("xp",),
+    "ops.registration": ("register_op",),
+    "tables.storage": ("load", "save"),
+    "tables.sweep_record": ("Sweep",),
     "sweeps": ("compare", "sweep"),
     "tracing": ("trace",),
-    "tuning": ("export_fixture", "tune"),
+    "fixtures.tuning": ("export_fixture", "tune"),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 _MODULES = {"plot": "plots", "testing": "testing"}

@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.backends import Runner, prepare_runners, read_method
+from workbench.backends import Runner, prepare_runners
 from workbench.exceptions import BadInput
-from workbench.ops import Layout, find_op, make_call, merge_attrs
-from workbench.sampling import Sampled, batch_at, binned, read_spans
+from workbench.ops import Layout, Method, find_op, make_call, merge_attrs
 from workbench.sweeps import sweep
+from workbench.sweeps.sampling import Sampled, batch_at, binned, read_spans
 
 _MOST_TIMED = 2**24
 
@@ -54,7 +54,7 @@ def cost(
     count = min(int(samples), _MOST_TIMED)
     plan = Sampled(binned(read_spans(over, call.formats), None), count, count, int(seed), call.op)
     data = call.arrange(batch_at(plan.spans, plan.draw(0, count)).inputs)
-    runners = prepare_runners(call, backend, kernel, read_method(call, compute, None, None))
+    runners = prepare_runners(call, backend, kernel, Method.read(compute))
     seconds = _best_seconds(runners, data, repeats)
     return run.summary.assign(
         ns_per_element=[each * 1e9 / math.prod(data.shape) for each in seconds],

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.function import with_format_assumed
 from workbench.exceptions import BadInput, unknown_name
+from workbench.formats import Values
 from workbench.measurement import measure, score
-from workbench.metrics import STATUSES
 from workbench.ops import INPUT_NAMES
+from workbench.tables.scoring import STATUSES
 
 _ROWS_SHOWN = 10
 _COLUMNS = ("element", *INPUT_NAMES, "reference", "result", "ulp_error", "status")
@@ -17,8 +17,8 @@ _COLUMNS = ("element", *INPUT_NAMES, "reference", "result", "ulp_error", "status
 
 def assert_ulp(
     op: str,
-    *inputs: Any,
-    result: Any = None,
+    *inputs: Values,
+    result: Values | None = None,
     max_ulp: float = 1.0,
     allow: str | Iterable[str] = (),
     **options: Any,
@@ -40,8 +40,6 @@ def assert_ulp(
     if result is not None:
         table = score(op, *inputs, result=result, **options)
     elif options.keys() & {"backend", "kernel"}:
-        if all(options.get(name) is None for name in ("dtype", "out_dtype")):
-            options["backend"] = with_format_assumed(options.get("backend", "numpy"))
         table = measure(op, *inputs, **options)
     else:
         raise BadInput("There is nothing to judge: pass result=, backend= or kernel=.")

@@ -7,9 +7,9 @@ nothing overflows or underflows.
 import math
 from typing import NamedTuple
 
-from workbench.backends.orders import Order
 from workbench.contracts.webnn_table import TOLERANCES, Absolute, Steps
 from workbench.formats import FLOAT16, FLOAT32, FloatFormat
+from workbench.ops import Order
 
 # Azuma's inequality: independent roundings pass this many times the root of their summed squares
 # with a probability under 1 in 1,000.
@@ -30,8 +30,8 @@ PROFILES = {
     "reduce_sum_square": Profile(1, (1, 0), TOLERANCES["reduce_sum_square"]),
     "reduce_l2": Profile(1, (1, 1), TOLERANCES["reduce_l2"]),
     "reduce_log_sum_exp": Profile(1, None, TOLERANCES["reduce_log_sum_exp"]),
-    "softmax": Profile(1, None, Steps(3, 3, per_term=3)),
-    **dict.fromkeys(("dot", "vecdot", "matmul"), Profile(2, (1, 0), Steps(0, 0, per_term=2))),
+    "softmax": Profile(1, None, TOLERANCES["softmax"]),
+    **dict.fromkeys(("dot", "vecdot", "matmul"), Profile(2, (1, 0), TOLERANCES["matmul"])),
 }
 
 

@@ -1,6 +1,6 @@
 """Measuring a reduction at many lengths."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 from numbers import Integral
 from typing import Any
@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from workbench.accumulation.bounds import PROFILES, Profile, error_bounds, webnn_ulps
-from workbench.backends import as_list
-from workbench.backends.orders import Order
+from workbench.backends import BackendsLike, as_list, prepare_runners
 from workbench.exceptions import BadInput, Unsupported, unknown_name
-from workbench.formats import FORMATS, Array, FloatFormat, find_format, store
-from workbench.measurement import measure
-from workbench.ops import find_op
+from workbench.formats import Array, FloatFormat, FormatLike, find_format, store
+from workbench.ops import FormatsLike, Method, bind, find_op
+from workbench.tables.error_tables import error_table
 
 Draw = Callable[[np.random.Generator, tuple[int, int]], Array]
 DISTRIBUTIONS: Mapping[str, Draw] = {
@@ -30,14 +29,14 @@ _MOST_TERMS = 2**27
 
 def error_by_length(
     op: str = "reduce_sum",
-    lengths: Any = _LENGTHS,
+    lengths: int | Iterable[int] = _LENGTHS,
     *,
-    dtype: Any = "float32",
-    order: Any = "pairwise",
-    accumulate: Any = None,
-    compute: Any = None,
-    distribution: Any = "uniform",
-    backend: Any = "numpy",
+    dtype: FormatsLike = "float32",
+    order: str | Sequence[str] = "pairwise",
+    accumulate: FormatLike | Sequence[FormatLike | None] | None = None,
+    compute: FormatLike | None = None,
+    distribution: str | Draw | Sequence[str | Draw] = "uniform",
+    backend: BackendsLike = "numpy",
     trials: int = 32,
     seed: int = 0,
 ) -> pd.DataFrame:
@@ -65,12 +64,16 @@ def error_by_length(
         rng = np.random.default_rng([seed, length])  # so that every setting sees the same values
         inputs = [store(draw(rng, (trials, length)), stored) for _ in range(profile.inputs)]
         run, attrs = (name, {"axis": 1}) if profile.inputs == 1 else ("vecdot", {})
+        call = bind(run, inputs, attrs=attrs)[0]
         for where, total, way in product(*map(as_list, (backend, accumulate, order))):
-            options = {"backend": where, "compute": compute, "accumulate": total, "order": way}
-            table = measure(run, *inputs, attrs=attrs, **options)
+            (runner,) = prepare_runners(call, where, None, Method.read(compute, total, way))
+            result, events = runner.outcome(call.arrange(inputs))
+            table = error_table(call, inputs, [result], [runner.labels], [events])
             labels = {key: table[key].iloc[0] for key in LABELS} | {"op": name}
             labels |= {"distribution": label, "length": length, "trials": trials}
-            rows.append(labels | _errors(table) | _limits(table, profile, length, stored))
+            rows.append(
+                labels | _errors(table) | _limits(table, runner.method, profile, length, stored)
+            )
     if not rows:
         raise BadInput("A list of settings is empty.")
     return pd.DataFrame(rows)
@@ -97,13 +100,12 @@ def _errors(table: pd.DataFrame) -> dict[str, float]:
 
 
 def _limits(
-    table: pd.DataFrame, profile: Profile, length: int, stored: FloatFormat
+    table: pd.DataFrame, method: Method, profile: Profile, length: int, stored: FloatFormat
 ) -> dict[str, float]:
-    first, bounds = table.iloc[0], (np.nan, np.nan)
-    working = [FORMATS.get(first[name]) for name in ("compute", "accumulate")]
-    floats = [each for each in working if isinstance(each, FloatFormat)]
-    if len(floats) == 2 and first.order != "unknown":
-        bounds = error_bounds(profile, length, Order.read(first.order), stored, *floats)
+    bounds = np.nan, np.nan
+    floats = [x for x in (method.compute, method.accumulate) if isinstance(x, FloatFormat)]
+    if len(floats) == 2 and method.order:
+        bounds = error_bounds(profile, length, method.order, stored, *floats)
 
     budget, sizes = webnn_ulps(profile, length, stored), table.exact.abs()
     ulps = np.ldexp(1.0, np.frexp(sizes.clip(stored.smallest_normal))[1] - stored.precision)

@@ -1,6 +1,21 @@
 """Where kernels run."""
 
-from workbench.backends.base import Method, Runner
-from workbench.backends.catalogue import BACKENDS, as_list, prepare_runners, read_method
+from workbench.backends.base import Runner
+from workbench.backends.catalogue import (
+    BACKENDS,
+    BackendLike,
+    BackendsLike,
+    KernelsLike,
+    as_list,
+    prepare_runners,
+)
 
-__all__ = ["BACKENDS", "Method", "Runner", "as_list", "prepare_runners", "read_method"]
+__all__ = [
+    "BACKENDS",
+    "BackendLike",
+    "BackendsLike",
+    "KernelsLike",
+    "Runner",
+    "as_list",
+    "prepare_runners",
+]

@@ -12,12 +12,11 @@ from workbench.backends.function import Function
 from workbench.backends.libm import Libm
 from workbench.backends.numpy_backend import NumPy
 from workbench.backends.onnxruntime import OnnxRuntime
-from workbench.backends.precise import precise_kernel
 from workbench.backends.webgpu import WebGpu, Wgsl
+from workbench.backends.webgpu.precise import precise_kernel
 from workbench.exceptions import BadInput, Unsupported, unknown_name
-from workbench.formats import find_format
 from workbench.formulas import Formula
-from workbench.ops import Accumulating, Call, Layout
+from workbench.ops import Call, Layout
 
 # Those in _WITH_DEVICES take what follows a colon in their name, as in "webgpu:nvidia".
 BACKENDS: dict[str, Callable[..., Backend]] = {
@@ -33,33 +32,29 @@ _FLUSHING = "+ftz"
 KERNELS = ("builtin", "formula", "precise")
 
 Kernel = Formula | Wgsl | str | None
+KernelsLike = Kernel | Sequence[Kernel]
+BackendLike = str | Callable[..., Any]  # a name, or a function on arrays
+BackendsLike = BackendLike | Sequence[BackendLike]
 
 
 def as_list(one_or_many: Any) -> list[Any]:
     return list(one_or_many) if isinstance(one_or_many, list | tuple) else [one_or_many]
 
 
-def read_method(call: Call, compute: Any, accumulate: Any, order: str | None) -> Method:
-    if not isinstance(call.op.kind, Accumulating) and (accumulate, order) != (None, None):
-        raise BadInput(f"accumulate= and order= are for reductions, and {call.op.name} is not one.")
-    compute, accumulate = (None if x is None else find_format(x) for x in (compute, accumulate))
-    return Method(None, compute, accumulate, order)
-
-
-def prepare_runners(call: Call, backend: Any, kernel: Any, method: Method) -> list[Runner]:
+def prepare_runners(
+    call: Call, backend: BackendsLike, kernel: KernelsLike, method: Method
+) -> list[Runner]:
     """A runner for each backend and kernel, backend after backend, all labelled differently."""
     backends, kernels = as_list(backend), list(map(read_kernel, as_list(kernel)))
     if not backends or not kernels:
         raise BadInput("The list of backends or kernels is empty.")
-    runners = []
+    runners, method = [], method.checked(call)
     for each in backends:
         name, found, flushes = find_backend(each)
         for chosen in kernels[:1] if isinstance(found, Exact) else kernels:
             runner = prepare_kernel(found, call, chosen, replace(method, flushes=flushes))
             runner = _flushing(call, runner) if flushes else runner
-            runners.append(
-                replace(runner, labels={"backend": name, **runner.labels}, kernel=chosen)
-            )
+            runners.append(replace(runner, labels={"backend": name, **runner.labels}))
     return _numbered(runners, "kernel" if len(kernels) > 1 else "backend")
 
 
@@ -88,7 +83,7 @@ def prepare_kernel(backend: Backend, call: Call, kernel: Kernel, method: Method)
     if not isinstance(kernel, Wgsl) and kernel != "precise":
         return backend.prepare(call, replace(method, kernel=kernel))
     if isinstance(kernel, Wgsl) and isinstance(backend, WebGpu):
-        return kernel.prepare(backend, call, method)
+        return kernel.prepare(backend, call, replace(method, kernel=kernel))
     if isinstance(backend, Exact):
         return backend.prepare(call, method)
     name = getattr(kernel, "name", kernel)
@@ -114,7 +109,7 @@ def _flushing(call: Call, runner: Runner) -> Runner:
         values, events = runner.outcome(call.arrange(inputs))
         return Outcome(call.out_format.flush(values), events)
 
-    return Runner(lambda data: observe(data).values, runner.labels, observe)
+    return replace(runner, run=lambda data: observe(data).values, observe=observe)
 
 
 def _numbered(runners: Sequence[Runner], label: str) -> list[Runner]:

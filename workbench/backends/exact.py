@@ -2,21 +2,19 @@
 
 import numpy as np
 
-from workbench.backends.base import Method, Outcome, Runner
-from workbench.ops import Accumulating, Call, Layout
+from workbench.backends.base import Outcome, Runner
+from workbench.ops import Call, Layout, Method
 from workbench.references import find_reference
 
 
 class Exact:
     def prepare(self, call: Call, method: Method) -> Runner:
-        labels = {"device": "mpmath", "software": False, "kernel": "reference", "compute": "exact"}
-        if isinstance(call.op.kind, Accumulating):
-            labels |= {"accumulate": "exact", "order": "exact"}
-        if method.input_precision:
-            labels["input_precision"] = "exact"
+        labels = {"device": "mpmath", "software": False, "kernel": "reference"}
+        labels |= dict.fromkeys(method.labels(call), "exact")
 
         def observe(data: Layout) -> Outcome:
             values = find_reference(call, data.operands)
             return Outcome(values, np.zeros(len(values), np.int8))
 
-        return Runner(lambda data: find_reference(call, data.operands), labels, observe)
+        used = Method(kernel=method.kernel)
+        return Runner(lambda data: find_reference(call, data.operands), used, labels, observe)

@@ -8,25 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.base import Method, Runner
-from workbench.backends.precisions import cut_down
+from workbench.backends.base import Runner, as_reported
 from workbench.exceptions import BadInput, Unsupported
-from workbench.formats import FORMATS, Array, FloatFormat, as_array, common_format, store
+from workbench.formats import FORMATS, Array, FloatFormat, as_array, store
 from workbench.formats.printed import first_misfit
-from workbench.ops import Accumulating, Call, Layout
+from workbench.kernels.input_precision import cut_down
+from workbench.ops import Call, Layout, Method
 
 # A sweep has many threads, and a user's function may keep state or reuse its output buffer.
 _one_at_a_time = threading.RLock()
-
-
-def reported_labels(call: Call, method: Method, kernel: str) -> dict[str, Any]:
-    """Labels for results that the workbench did not compute: what the user says, or unknown."""
-    compute = method.compute or common_format(call.formats)
-    labels = {"device": "unknown", "software": False, "kernel": kernel, "compute": compute.name}
-    if isinstance(call.op.kind, Accumulating):
-        labels |= {"accumulate": str(method.accumulate or "unknown")}
-        labels |= {"order": method.order or "unknown"}
-    return labels
 
 
 def store_result(result: Any, call: Call, shape: tuple[int, ...], source: str) -> Array:
@@ -40,7 +30,9 @@ def store_result(result: Any, call: Call, shape: tuple[int, ...], source: str) -
     return stored.ravel()
 
 
-def refuse_other_format(result: Any, stored: Array, call: Call, source: str) -> None:
+def refuse_other_format(
+    result: Any, stored: Array, call: Call, source: str, *, may_be_narrower: bool = False
+) -> None:
     """Where the output format was only assumed, ask about a result that is not of it.
 
     Rounding a wider result would hide its errors, and a narrower one would be far off in every row.
@@ -49,7 +41,7 @@ def refuse_other_format(result: Any, stored: Array, call: Call, source: str) -> 
     if not isinstance(target, FloatFormat) or given.dtype == target.dtype:
         return
     own, values = FORMATS.get(given.dtype.name), given.ravel()
-    if isinstance(own, FloatFormat) and not own.holds(target):
+    if isinstance(own, FloatFormat) and not own.holds(target) and not may_be_narrower:
         raise BadInput(
             f'{source} is {own} but the inputs are {call.labels["dtype"]}. Pass dtype="{own}" '
             f'if the kernel took {own} inputs, or else out_dtype="{own}".'
@@ -104,10 +96,12 @@ class Function:
                 result = self.function(*inputs, **keywords)
                 stored = store_result(result, call, data.shape, source)
                 if self.is_format_assumed:
-                    refuse_other_format(result, stored, call, source)
+                    refuse_other_format(result, stored, call, source, may_be_narrower=True)
                 return stored.copy()
 
-        return Runner(run, reported_labels(call, method, "callable"))
+        method = as_reported(call, method)
+        labels = {"device": "unknown", "software": False, "kernel": "callable"}
+        return Runner(run, method, labels | method.labels(call))
 
     def _attrs_it_names(self, call: Call) -> dict[str, Any]:
         if not call.attrs or isinstance(self.function, np.ufunc):
@@ -118,8 +112,8 @@ class Function:
             return {}
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         keywords = {}
-        for name, attribute in call.op.all_attributes.items():
+        for name, attribute in call.op.attributes.items():
             named = [each for each in (name, *attribute.aliases) if each in parameters]
-            if named or takes_any:
+            if (named or takes_any) and name in call.attrs:
                 keywords[named[0] if named else name] = call.attrs[name]
         return keywords

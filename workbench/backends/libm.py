@@ -5,19 +5,20 @@ import ctypes.util
 import platform
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
 
-from workbench.backends.base import Method, Runner
+from workbench.backends.base import Runner
 from workbench.backends.cpu import processor_name
-from workbench.backends.numpy_backend import convert
-from workbench.backends.precisions import cut_down
 from workbench.exceptions import Unsupported
 from workbench.formats import FLOAT32, FLOAT64, Array, FloatFormat, common_format
-from workbench.ops import Call, Layout
+from workbench.kernels.conversions import convert
+from workbench.kernels.input_precision import cut_down
+from workbench.ops import Call, Layout, Method
 
 _SAME_NAME = (
     "floor ceil trunc fma fmod sqrt rsqrt cbrt hypot pow exp exp2 expm1 log log2 log10 log1p "
@@ -51,7 +52,10 @@ class Libm:
             _apply(function, result, inputs)
             return convert(result, call.out_format)
 
-        return Runner(run, {**self.device_labels, "kernel": "builtin", "compute": compute.name})
+        method = replace(method, compute=compute)
+        return Runner(
+            run, method, {**self.device_labels, "kernel": "builtin", **method.labels(call)}
+        )
 
 
 def _read_only(values: Array) -> Array:

@@ -1,6 +1,5 @@
 """The `numpy` backend: NumPy's ufuncs, ml_dtypes' for its formats, and SciPy's erf."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,12 +8,13 @@ import numpy as np
 
 from workbench.backends.cpu import processor_name
 from workbench.backends.interpreter import Interpreter
-from workbench.backends.numpy_sums import add_in_turn
-from workbench.backends.orders import Loop, Terms, Totals
-from workbench.formats import Array, Format, IntegerFormat, store
-from workbench.formulas import CONDITIONS, Expression, fold
+from workbench.formats import Array, Format, IntegerFormat
+from workbench.formulas import CONDITIONS, Step, fold
+from workbench.kernels.conversions import constant, convert
+from workbench.kernels.orders import Loop, Terms, Totals
+from workbench.kernels.serial_sums import add_in_turn
 from workbench.ops import chunks
-from workbench.ops.error_function import erf, erfc
+from workbench.ops.elementwise.error_function import erf, erfc
 
 Primitives = Mapping[str, Callable[..., Array]]
 
@@ -66,25 +66,6 @@ _FOR_FLOATS: Primitives = {
 }
 
 
-def convert(values: Array, target: Format) -> Array:
-    """NumPy's conversion, except that floats saturate to integers, which NumPy leaves open."""
-    if values.dtype == target.dtype:
-        return values
-    with np.errstate(all="ignore"):
-        if values.dtype.name in ("int4", "uint4"):  # ml_dtypes lacks most casts of these
-            values = values.astype(np.int8)
-        if values.dtype.kind not in "iu" and isinstance(target, IntegerFormat):
-            return target.truncate(values.astype(np.float64))
-        return values.astype(target.dtype)
-
-
-def constant(value: float, compute: Format) -> Array:
-    """A formula's number in the compute format. An infinite bound means "no bound" in any."""
-    if math.isinf(value) and not getattr(compute, "has_infinity", True):
-        value = math.copysign(compute.largest, value)
-    return store(value, compute)
-
-
 class NumPy(Interpreter):
     description = "numpy"
     emulates_precisions = True
@@ -105,19 +86,19 @@ class NumPy(Interpreter):
         return _FOR_INTEGERS if isinstance(compute, IntegerFormat) else _FOR_FLOATS
 
     def map(
-        self, root: Expression, arrays: Sequence[Array], compute: Format, out_format: Format
+        self, root: Step, arrays: Sequence[Array], compute: Format, out_format: Format
     ) -> Array:
         functions = {**_STRUCTURAL, **self.primitives(compute), "flush": compute.flush}
         flat = [each.ravel() for each in arrays]
-        constants: dict[int, Array] = {}
+        constants: dict[Step, Array] = {}
 
-        def visit(step: Expression, operands: Sequence[Array]) -> Array:
+        def visit(step: Step, operands: Sequence[Array]) -> Array:
             if step.name == "input":
-                return convert(flat[step.value][rows], compute)
+                return convert(flat[step.attrs["position"]][rows], compute)
             if step.name == "constant":
-                if id(step) not in constants:
-                    constants[id(step)] = constant(step.value, compute)
-                return constants[id(step)]
+                if step not in constants:
+                    constants[step] = constant(step.attrs["value"], compute)
+                return constants[step]
             value = np.asarray(functions[step.name](*operands))
             return value if step.name in CONDITIONS else convert(value, compute)
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.base import Method
 from workbench.backends.catalogue import as_list, prepare_kernel, read_kernel
-from workbench.backends.precise import PRECISE_FORMATS, PRECISE_OPS, precise_source
 from workbench.backends.webgpu.device import Adapter, Job
 from workbench.backends.webgpu.elsewhere import OnAdapter
 from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import Array
-from workbench.ops import ELEMENTWISE, Call, find_op, make_call
+from workbench.kernels.precise import PRECISE_FORMATS, PRECISE_OPS, precise_source
+from workbench.ops import Call, Method, find_op, make_call
 
 
 def wgsl_source(
@@ -37,7 +36,7 @@ def wgsl_source(
     call, *others = calls
     if others:
         raise BadInput("Only precise kernels share one text; print the others one at a time.")
-    if call.op.kind is not ELEMENTWISE:
+    if not call.op.is_elementwise:
         raise Unsupported(f"{call.op.name} is not elementwise, so no one shader computes it.")
     recorder = _Recorder()
     runner = prepare_kernel(OnAdapter(recorder), call, kernel, Method())
@@ -68,5 +67,7 @@ class _Recorder(Adapter):
         self.name, self.source = "of any device", ""
 
     def run(self, job: Job) -> Array:
+        if self.source:
+            raise Unsupported("This kernel changes its format, so no one shader computes it.")
         self.source = job.source
         return np.ones(job.count, job.dtype)

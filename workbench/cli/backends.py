@@ -14,7 +14,7 @@ from workbench.cli import DONE
 from workbench.cli.options import add_out_option
 from workbench.exceptions import BadInput, DeviceError, Unsupported, require_extra
 from workbench.fingerprints import compare_fingerprints, fingerprint
-from workbench.storage.saving import check_destination, load, save
+from workbench.tables.storage.saving import check_destination, load, save
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -3,8 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 
-from workbench.checking import case_table, check, is_success
-from workbench.checking.reports import printable, terminal_lines, write_junit
 from workbench.cli import BAD_INPUT, CHECK_FAILED, DONE
 from workbench.cli.options import (
     add_backend_options,
@@ -16,7 +14,9 @@ from workbench.cli.options import (
 )
 from workbench.exceptions import BadInput
 from workbench.files import check_writable
-from workbench.storage import check_destination, save
+from workbench.fixtures.checking import case_table, check, is_success
+from workbench.fixtures.checking.reports import printable, terminal_lines, write_junit
+from workbench.tables.storage import check_destination, save
 
 _ELEMENT_COLUMNS = "element x y z expected result ulp_error status distance allowed passes backend"
 _MOST_ROWS_SHOWN = 200

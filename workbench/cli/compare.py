@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from workbench.cli import CHECK_FAILED, DONE, options
 from workbench.cli.printing import print_rows
-from workbench.storage import save
 from workbench.sweeps import compare
+from workbench.tables.storage import save
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -13,8 +13,8 @@ from workbench.exceptions import BadInput
 from workbench.files import read_numpy
 from workbench.formats import as_array
 from workbench.measurement import MOST_ROWS, measure
-from workbench.ops import ELEMENTWISE, REDUCTION, find_op
-from workbench.storage import save
+from workbench.ops import find_op
+from workbench.tables.storage import save
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> int:
     inputs = [_read_input(word.strip()) for word in arguments.inputs]
     are_files = all(word.lower().endswith(".npy") for word in arguments.inputs)
     op = find_op(arguments.op)
-    if op.arity == 1 and op.kind in (ELEMENTWISE, REDUCTION) and len(inputs) > 1:
+    if op.arity == 1 and (op.is_elementwise or op.name.startswith("reduce_")) and len(inputs) > 1:
         parts = [as_array(each).ravel() for each in inputs]
         is_one_format = are_files and len({each.dtype for each in parts}) == 1
         if are_files and not (is_one_format or arguments.dtype):

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.cli.kernels import read_kernel
 from workbench.exceptions import BadInput
-from workbench.storage import check_destination
+from workbench.tables.storage import check_destination
 
 
 def add_call_options(parser: ArgumentParser) -> None:

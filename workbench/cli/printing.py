@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from workbench.contracts import VERDICTS
-from workbench.metrics import STATUSES
 from workbench.ops import INPUT_NAMES
-from workbench.sweep_record import Sweep
+from workbench.tables.scoring import STATUSES
+from workbench.tables.sweep_record import Sweep
 
 _MOST_ROWS = 40
 _WORST_ROWS = 10

@@ -4,10 +4,10 @@ import sys
 import warnings
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
-from workbench.captures import score_file
+from workbench.capture_scoring import score_file
 from workbench.cli import DONE, options
 from workbench.cli.printing import print_table
-from workbench.storage import save
+from workbench.tables.storage import save
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from workbench.cli import CHECK_FAILED, DONE, options
 from workbench.cli.printing import print_sweep
 from workbench.exceptions import BadInput, require_extra
-from workbench.storage import save
 from workbench.sweeps import sweep
+from workbench.tables.storage import save
 
 
 def add_arguments(parser: ArgumentParser) -> None:

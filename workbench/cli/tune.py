@@ -5,11 +5,11 @@ from argparse import ArgumentParser, Namespace
 from workbench.cli import BAD_INPUT, CHECK_FAILED, DONE
 from workbench.cli.check import add_fixture_options, show
 from workbench.cli.options import add_contract_option, backend_keywords, named
-from workbench.storage import check_destination, save
-from workbench.tuning import tune
-from workbench.tuning.proposals import HEADROOM
-from workbench.tuning.reports import terminal_lines
-from workbench.tuning.verdicts import BROKEN, NO_EVIDENCE
+from workbench.fixtures.tuning import tune
+from workbench.fixtures.tuning.proposals import HEADROOM
+from workbench.fixtures.tuning.reports import terminal_lines
+from workbench.fixtures.tuning.verdicts import BROKEN, NO_EVIDENCE
+from workbench.tables.storage import check_destination, save
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -2,11 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from workbench.backends.precise import PRECISE_OPS
 from workbench.backends.standalone import wgsl_source
 from workbench.cli import DONE
 from workbench.cli.kernels import read_kernel
 from workbench.cli.options import add_call_options, call_keywords
+from workbench.kernels.precise import PRECISE_OPS
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """What standards promise about a result: intervals, and verdicts against them."""
 
+from workbench.contracts.catalogue import CONTRACTS, allowed, find_contract, judge, prepare_bounds
 from workbench.contracts.records import VERDICT_DTYPE, VERDICTS, Bounds, Contract, Verdict
-from workbench.contracts.verdicts import CONTRACTS, allowed, find_contract, judge, prepare_bounds
 
 __all__ = [
     "CONTRACTS",

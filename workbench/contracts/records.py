@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from workbench.formats import Array, Format
-from workbench.formulas import Formula
-from workbench.ops import Call
+from workbench.formats import Array
+from workbench.ops import Call, Method
 
 
 class Bounds(NamedTuple):
@@ -29,17 +28,7 @@ VERDICTS = tuple(verdict.name for verdict in Verdict)
 VERDICT_DTYPE = pd.CategoricalDtype(list(VERDICTS))
 
 
-class Subject(NamedTuple):
-    """What a bound is for. None stands for the default."""
-
-    call: Call
-    kernel: Formula | str | None
-    compute: Format | None
-    accumulate: Format | None
-    order: str | None
-
-
-Bounder = Callable[[Sequence[Array]], Bounds]  # from operands, with a row per output element
+Bounder = Callable[[Sequence[Array]], Bounds]  # from a call's operands, flat as its outputs are
 
 
 @dataclass(frozen=True)
@@ -47,5 +36,5 @@ class Contract:
     name: str
     version: str
     sources: tuple[str, ...]
-    prepare: Callable[[Subject], Bounder] = field(repr=False)  # may raise Unsupported
+    prepare: Callable[[Call, Method], Bounder] = field(repr=False)  # may raise Unsupported
     depends_on_kernel: bool = field(repr=False)

@@ -1,13 +1,16 @@
 """The contract `webnn`: the tolerances of WebNN's conformance tests, around the reference."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.contracts.records import Bounder, Bounds, Contract, Subject
+from workbench.contracts.records import Bounder, Bounds, Contract
 from workbench.exceptions import Unsupported
 from workbench.formats import FLOAT16, FLOAT32, Array, FloatFormat, IntegerFormat
+from workbench.formulas import ACCUMULATING, in_order
+from workbench.ops import Call, Method
 from workbench.references import find_reference
 
 VERSION = "2025-03, with later shared budgets"
@@ -55,29 +58,50 @@ TOLERANCES: Mapping[str, Steps | Absolute] = {
     "reduce_sum_square": Steps(0, 0, per_term=2),
     "reduce_l2": Steps(2, 2, per_term=2),
     "reduce_log_sum_exp": Steps(18, 18, per_term=2),
+    "cumulative_sum": Steps(-1, -1, per_term=1),
+    "softmax": Steps(3, 3, per_term=3),
+    **_each("matmul gemm", Steps(0, 0, per_term=2)),
+    "batch_normalization": Steps(6, 6),
+    "layer_normalization": Steps(14, 14),
+    "instance_normalization": Steps(840, 8400),
+    **_each("quantize_linear dequantize_linear", Steps(1, 1)),
+    **_each("equal not_equal less less_equal greater greater_equal where", Steps(0, 0)),
+    **_each("logical_and logical_or logical_xor logical_not", Steps(0, 0)),
 }
 
 
-def _prepare(subject: Subject) -> Bounder:
-    call, target = subject.call, subject.call.out_format
+def _prepare(call: Call, _: Method) -> Bounder:
+    target = call.out_format
     if isinstance(target, FloatFormat) and target not in (FLOAT32, FLOAT16):
         raise Unsupported(f"WebNN has no {target}, so it sets no bound.")
-    tolerance = TOLERANCES.get(call.op.name)
+    tolerance = Steps(0, 0) if call.only_moves else TOLERANCES.get(call.op.name)
 
     def bound(operands: Sequence[Array]) -> Bounds:
         if tolerance is None:
-            return Bounds(np.full(len(operands[0]), -np.inf), np.full(len(operands[0]), np.inf))
+            count = len(operands[0]) if call.op.is_elementwise else math.prod(call.shape)
+            return Bounds(np.full(count, -np.inf), np.full(count, np.inf))
         reference = find_reference(call, operands)
         wide = target.widen(reference)
         if isinstance(target, IntegerFormat):
-            return Bounds(wide, wide)
+            steps = call.op.name == "quantize_linear"
+            return Bounds(wide - steps, wide + steps)
         amount = tolerance.float32 if target == FLOAT32 else tolerance.float16
         if isinstance(tolerance, Absolute):
             return Bounds(wide - amount, wide + amount)
-        steps = int(amount) + tolerance.per_term * int(np.prod(operands[0].shape[1:]))
-        return _steps_around(reference, steps, target)
+        steps = int(amount) + _more_steps(call, tolerance)
+        return _steps_around(reference, max(steps, 0), target)
 
     return bound
+
+
+def _more_steps(call: Call, tolerance: Steps) -> int:
+    if not tolerance.per_term:
+        return 0
+    total = next(each for each in in_order(call.graph) if each.name in ACCUMULATING)
+    terms = math.prod(total.operands[0].shape[axis] for axis in total.attrs.get("axes", [-1]))
+    alpha, beta = (call.attrs.get(name, 1) for name in ("alpha", "beta"))
+    addend = call.op.arity == 3 and beta != 0  # of gemm, which gets a step for each rounding
+    return tolerance.per_term * terms + (alpha != 1) + addend * (1 + (beta != 1))
 
 
 def _steps_around(reference: Array, steps: int, target: FloatFormat) -> Bounds:

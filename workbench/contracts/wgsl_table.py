@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from workbench.formats import FLOAT16, FLOAT32, FloatFormat, store
-from workbench.formulas import Expression, xp
+from workbench.formulas import Step, xp
 
 VERSION = "2026-08-19"
 SOURCES = (
@@ -32,15 +32,15 @@ class Accuracy:
     ulps_per_unit: float = 0.0  # further ULPs, times the operand's magnitude
     absolute: float = 0.0
     absolute_on: tuple[float, float] | None = None  # there, and only there, in place of `ulps`
-    inherited: Callable[..., Expression] | None = None
+    inherited: Callable[..., Step] | None = None
     either_subnormal: bool = False  # of two subnormal operands
     domain: tuple[Sizes, ...] = ()  # outside it, or the function's own, nothing is promised
 
 
-def _clamp_as_median(x: Expression, low: Expression, high: Expression) -> Expression:
+def _clamp_as_median(x: Step, low: Step, high: Step) -> Step:
     # The two definitions differ only when low > high. Then either may be taken.
     clamped = xp.min(xp.max(x, low), high)
-    return Expression("either", (clamped, xp.max(xp.min(x, low), clamped)))
+    return xp.either(clamped, xp.max(xp.min(x, low), clamped))
 
 
 @cache

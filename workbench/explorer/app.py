@@ -21,13 +21,13 @@ from workbench.explorer.details import describe_point
 from workbench.explorer.pictures import Picture
 from workbench.explorer.session import Session
 from workbench.explorer.views import Range, View
-from workbench.ops import ELEMENTWISE, find_op, make_call, merge_attrs
+from workbench.fixtures.tuning import export_fixture
+from workbench.ops import find_op, make_call, merge_attrs
 from workbench.plots.cells import find_metric
 from workbench.plots.encoding import to_json
-from workbench.sampling import read_spans
-from workbench.storage import save
-from workbench.sweep_record import Sweep
-from workbench.tuning import export_fixture
+from workbench.sweeps.sampling import read_spans
+from workbench.tables.storage import save
+from workbench.tables.sweep_record import Sweep
 
 _JUMP, _WORST = "Jump to…", "worst case"
 _PICTURES_KEPT = 4  # the browser may still show one that has been replaced here
@@ -53,7 +53,7 @@ def explore(
     The arguments are those of `sweep` and `plot.error_map`, and only set where it starts.
     """
     found = find_op(op)
-    if found.kind is not ELEMENTWISE:
+    if not found.is_elementwise:
         raise Unsupported(
             f"explore takes elementwise ops, and {found.name} is not one; use measure."
         )

@@ -12,7 +12,7 @@ from workbench.backends.webgpu import adapters
 from workbench.contracts import CONTRACTS
 from workbench.explorer.views import View
 from workbench.formats import FORMATS
-from workbench.ops import ELEMENTWISE, OPS, find_op
+from workbench.ops import all_ops, find_op
 from workbench.plots.cells import METRICS
 
 _NONE = "none"
@@ -62,7 +62,7 @@ def _label(choice: Any) -> str:
 class Controls:
     def __init__(self, first: View, on_change: Callable[[], None]) -> None:
         self._first = first
-        ops = sorted(op.name for op in OPS if op.kind is ELEMENTWISE and not op.converts)
+        ops = sorted(op.name for op in all_ops() if op.is_elementwise and not op.signature)
         backends = [name for name in BACKENDS if name != "webgpu" or adapters()]
         self.op = menu("Op", ops, first.op)
         self.dtype = menu("Format", FORMATS, first.dtype)

@@ -1,6 +1,6 @@
 """All that is known of one point, as HTML: its bits, its exact value and its trace."""
 
-from fractions import Fraction
+import math
 from functools import cache
 from typing import Any
 
@@ -11,9 +11,10 @@ import pandas as pd
 from workbench.exceptions import DeviceError, Unsupported
 from workbench.explorer.views import View
 from workbench.formats import FloatFormat, Format
+from workbench.numerics.intervals import exact_value
 from workbench.ops import INPUT_NAMES, Call
-from workbench.ops.exact import Near
 from workbench.plots.style import decimal_and_hex
+from workbench.references.conditioning import value_at
 from workbench.tracing import trace
 
 _DIGITS, _PRECISION = 30, 2560
@@ -57,21 +58,25 @@ def _exact(call: Call, inputs: list[float], row: dict[Any, Any]) -> str:
 
     if not isinstance(call.out_format, FloatFormat):
         return str(row["reference"])
-    with np.errstate(all="ignore"):
-        rules = call.op.special(*np.array(inputs, np.float64)[:, None], *call.parameters)
-        if any(np.any(rule.where) for rule in rules):
-            return f"{row['exact']!r} (in float64)"
+    value = value_at(call, list(map(exact_value, inputs)), _PRECISION)
+    if (
+        isinstance(value, float)
+        or not -_PRECISION
+        < math.log2(abs(value.numerator)) - math.log2(value.denominator)
+        < _PRECISION
+    ):
+        return f"{row['exact']!r} (in float64)"
     mp = mpmath.mp.clone()
     mp.prec = _PRECISION
-    value = call.op.exact(mp, *map(mp.mpf, (*inputs, *call.parameters)))
-    if isinstance(value, Near):
-        if value[0] and abs(value[1]) < abs(value[0]) / 10**20:  # the sum would hide the offset
-            sign = "+" if value[1] > 0 else "-"
-            return f"{mp.nstr(mp.mpf(value[0]), _DIGITS)} {sign} {mp.nstr(abs(value[1]), 10)}"
-        value = sum(value)
-    if isinstance(value, Fraction):
-        value = mp.mpf(value.numerator) / value.denominator
-    return str(value) if isinstance(value, float) else mp.nstr(mp.convert(value), _DIGITS)
+    real = mp.mpf(value.numerator) / value.denominator
+    offset = real - row["exact"]
+    # The digits would hide so small an offset, and one that this precision cannot size has a sign.
+    if math.isfinite(row["exact"]) and 0 < abs(offset) < abs(real) / 10**20:
+        size = (
+            mp.nstr(abs(offset), 10) if abs(offset) > abs(real) / 10**700 else "under 1e-700 of it"
+        )
+        return f"{mp.nstr(mp.mpf(row['exact']), _DIGITS)} {'+' if offset > 0 else '-'} {size}"
+    return mp.nstr(real, _DIGITS)
 
 
 @cache

@@ -13,7 +13,7 @@ from workbench.formats import to_ranks
 from workbench.ops import INPUT_NAMES
 from workbench.plots import style
 from workbench.plots.maps import Drawing, draw_map
-from workbench.sweep_record import Sweep
+from workbench.tables.sweep_record import Sweep
 
 
 @dataclass(frozen=True)

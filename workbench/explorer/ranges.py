@@ -9,7 +9,7 @@ from workbench.explorer.views import Range, View
 from workbench.formats import FloatFormat, Format, store, to_ranks
 from workbench.measurement import reference
 from workbench.plots.axes import FloatAxis
-from workbench.sampling import Span, read_spans
+from workbench.sweeps.sampling import Span, read_spans
 
 _FEWEST_VALUES = 4
 _MOST_JUMPS_OF_A_KIND = 4
@@ -87,6 +87,6 @@ def landmarks(view: View) -> dict[str, list[Range]]:
 def _exact_poles(view: View) -> list[float]:
     """Those at 0 and ±1, which every sweep probes and so no op lists."""
     call, candidates = view.call, np.array([0.0, 1.0, -1.0])
-    if call.op.arity > 1 or call.op.converts:
+    if call.op.arity > 1 or call.op.signature:
         return []
     return candidates[np.isinf(reference(view.op, candidates, attrs=view.attrs))].tolist()

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.backends import Method, prepare_runners, read_method
+from workbench.backends import prepare_runners
 from workbench.exceptions import BadInput
-from workbench.formats import FLOAT64
-from workbench.ops import Call, find_op, make_call
-from workbench.sampling import Span, read_spans
-from workbench.sweep_record import Sweep
+from workbench.ops import Call, Method, find_op, make_call
 from workbench.sweeps import sweep
+from workbench.sweeps.sampling import Span, read_spans
+from workbench.tables.sweep_record import Sweep
 
 Range = tuple[Any, Any] | None  # closed, of values as stored; None is every bit pattern
 
@@ -72,10 +71,8 @@ class View:
     @property
     def efforts(self) -> list[Effort]:
         """Each is measured in turn. The last is exhaustive if the range is small enough."""
-        op, out_format = self.call.op, self.call.out_format
-        is_slow = out_format == FLOAT64 or not (op.screen or op.refine)
-        is_slow &= out_format.dtype.kind not in "iu"
-        first, last = (_EFFORTS_IN_MPMATH if is_slow else _EFFORTS)[min(op.arity, 2)]
+        op = self.call.op
+        first, last = (_EFFORTS_IN_MPMATH if self.call.needs_mpmath else _EFFORTS)[min(op.arity, 2)]
         is_small = self.size <= first.samples
         return [last] if is_small else [first, last]
 
@@ -99,7 +96,7 @@ class View:
 
     @property
     def _method(self) -> Method:
-        return read_method(self.call, self.compute, None, None)
+        return Method.read(self.compute)
 
     def measure(self, effort: Effort) -> Sweep:
         if not self.backends or not self.kernels:

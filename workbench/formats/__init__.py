@@ -8,13 +8,14 @@ from workbench.formats.catalogue import (
     FORMATS,
     INTEGERS,
     NIBBLES,
+    FormatLike,
     common_format,
     find_format,
 )
 from workbench.formats.ranks import from_ranks, to_ranks
 from workbench.formats.records import EXPONENT_BITS, Array, FloatFormat, Format, IntegerFormat
 from workbench.formats.rounding import VANISHING, Rounded, round_ratio
-from workbench.formats.storing import LARGEST_SAFE_INTEGER, as_array, as_plain, store
+from workbench.formats.storing import LARGEST_SAFE_INTEGER, Values, as_array, as_plain, store
 
 __all__ = [
     "EXPONENT_BITS",
@@ -30,8 +31,10 @@ __all__ = [
     "Array",
     "FloatFormat",
     "Format",
+    "FormatLike",
     "IntegerFormat",
     "Rounded",
+    "Values",
     "as_array",
     "as_plain",
     "common_format",

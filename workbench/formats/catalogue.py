@@ -9,6 +9,8 @@ import numpy as np
 from workbench.exceptions import BadInput, unknown_name
 from workbench.formats.records import FloatFormat, Format, IntegerFormat
 
+FormatLike = str | np.dtype[Any] | type | Format
+
 FLOAT64 = FloatFormat.of(np.float64, "f64", "fp64", "double")
 FLOAT32 = FloatFormat.of(np.float32, "f32", "fp32", "single")
 FLOAT16 = FloatFormat.of(np.float16, "f16", "fp16", "half")
@@ -39,7 +41,7 @@ _SPELLINGS = {
 } | {"bool": "uint8"}  # as in WebNN
 
 
-def find_format(name: Any) -> Format:
+def find_format(name: FormatLike) -> Format:
     """The format that a name, an alias or a NumPy dtype stands for."""
     if isinstance(name, Format):
         return name

@@ -1,6 +1,7 @@
 """Users' numbers, rounded once to a format."""
 
 import math
+from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from functools import cache
@@ -8,11 +9,14 @@ from numbers import Rational
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from workbench.exceptions import BadInput
 from workbench.formats.catalogue import FORMATS
 from workbench.formats.records import Array, FloatFormat, Format, IntegerFormat
 from workbench.formats.rounding import round_ratio
+
+Values = ArrayLike | Sequence[Any] | Fraction | Decimal  # numbers, or their decimal or hex text
 
 # float64 holds every integer up to this.
 LARGEST_SAFE_INTEGER = 2**53

@@ -1,26 +1,38 @@
-"""Formulas: expressions over primitives. Each interpreter lives with its user."""
+"""One graph of shaped steps, for definitions, kernels and fixtures. Each fold lives with its user."""
 
-from workbench.formulas.expression import (
+from workbench.formulas.folds import fold, in_order, rebuilt, substituted
+from workbench.formulas.formula import Formula, formula
+from workbench.formulas.namespace import Namespace, xp
+from workbench.formulas.steps import (
+    ACCUMULATING,
     CONDITIONS,
-    Expression,
+    LEAVES,
+    Constant,
+    Operand,
+    Step,
     apply,
-    as_expression,
-    fold,
+    as_step,
     input_at,
-    rebuilt,
+    make_step,
 )
-from workbench.formulas.namespace import Formula, Namespace, formula, xp
 
 __all__ = [
+    "ACCUMULATING",
     "CONDITIONS",
-    "Expression",
+    "LEAVES",
+    "Constant",
     "Formula",
     "Namespace",
+    "Operand",
+    "Step",
     "apply",
-    "as_expression",
+    "as_step",
     "fold",
     "formula",
+    "in_order",
     "input_at",
+    "make_step",
     "rebuilt",
+    "substituted",
     "xp",
 ]

@@ -1,25 +1,31 @@
-"""The catalogue of ops."""
+"""The catalogue of ops, and calls of them."""
 
-from workbench.ops.call import INPUT_NAMES, bind, make_call, merge_attrs
-from workbench.ops.catalogue import OPS, add_op, find_op
-from workbench.ops.kinds import ELEMENTWISE, REDUCTION, Accumulating, Layout, chunks
-from workbench.ops.lowering import lower
-from workbench.ops.record import Call, Op
+from workbench.ops.attributes import Attrs
+from workbench.ops.binding import FormatsLike, bind, make_call, merge_attrs
+from workbench.ops.call import INPUT_NAMES, Call, Layout, OpNamespace, chunks
+from workbench.ops.catalogue import OPS, all_ops, built_in, find_op
+from workbench.ops.method import Method, Order
+from workbench.ops.record import Op
+
+xp = OpNamespace()
 
 __all__ = [
-    "ELEMENTWISE",
     "INPUT_NAMES",
     "OPS",
-    "REDUCTION",
-    "Accumulating",
+    "Attrs",
     "Call",
+    "FormatsLike",
     "Layout",
+    "Method",
     "Op",
-    "add_op",
+    "OpNamespace",
+    "Order",
+    "all_ops",
     "bind",
+    "built_in",
     "chunks",
     "find_op",
-    "lower",
     "make_call",
     "merge_attrs",
+    "xp",
 ]

@@ -1,16 +1,22 @@
 """Attributes: an op's settings, such as `alpha` or `axes`."""
 
+import difflib
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from workbench.exceptions import BadInput, unknown_name
 from workbench.formats import FLOAT32, Format, IntegerFormat, store
+
+if TYPE_CHECKING:
+    from workbench.ops.record import Op
+
+Attrs = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class Attribute:
     default: Any
     read: Callable[[Any, Format], Any]  # a user's value, checked, for inputs of this format
     aliases: tuple[str, ...] = ()
+    is_optional: bool = False  # left out of a call unless it is given
 
 
 def _single(value: Any, target: Format) -> Any:
@@ -91,3 +98,32 @@ def choice(names: Sequence[str], **spellings: str) -> Attribute:
         return valid[str(value).lower()]
 
     return Attribute(names[0], read)
+
+
+# Whatever keyword a function does not know arrives as an attribute.
+_KEYWORDS = ("dtype", "out_dtype", "backend", "kernel", "compute", "contract", "samples", "workers")
+
+
+def read_attrs(op: "Op", given: Attrs, source: Format) -> dict[str, Any]:
+    """Every attribute of `op`, checked, with defaults for those not given."""
+    declared = op.attributes
+    names = {each: name for name in declared for each in (name, *declared[name].aliases)}
+    values = {}
+    for spelling, value in given.items():
+        if spelling not in names:
+            near = difflib.get_close_matches(str(spelling), _KEYWORDS, 1, cutoff=0.8)
+            if near and near != [spelling]:
+                raise BadInput(f"Unknown keyword {spelling!r}; did you mean {near[0]}?")
+            raise unknown_name(f"{op.name} attribute", spelling, names)
+        if names[spelling] in values:
+            raise BadInput(f"The attribute {names[spelling]} is given twice.")
+        values[names[spelling]] = value
+    attrs = {}
+    for name, attribute in declared.items():
+        if (value := values.get(name)) is None and attribute.is_optional:
+            continue
+        try:
+            attrs[name] = attribute.read(attribute.default if value is None else value, source)
+        except BadInput as error:
+            raise BadInput(f"Bad attribute {name} of {op.name}: {error}") from None
+    return attrs

@@ -1,129 +1,237 @@
-"""An op together with its attributes and formats: everything but the input values."""
+"""An op with its attributes, formats and shapes: everything but the input values."""
 
-import difflib
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
 
-from workbench.exceptions import BadInput, Unsupported, unknown_name
-from workbench.formats import (
-    FLOAT64,
-    FORMATS,
-    Array,
-    FloatFormat,
-    Format,
-    IntegerFormat,
-    as_array,
-    common_format,
-    find_format,
-    store,
+import numpy as np
+
+from workbench.exceptions import BadInput
+from workbench.formats import FLOAT32, Array, Format, FormatLike, find_format
+from workbench.formulas import (
+    ACCUMULATING,
+    LEAVES,
+    Formula,
+    Namespace,
+    Operand,
+    Step,
+    apply,
+    fold,
+    in_order,
+    input_at,
+    make_step,
+    rebuilt,
 )
-from workbench.ops.catalogue import find_op
-from workbench.ops.record import Call, Op
+from workbench.formulas.shapes import Shape, common_shape, within_limit
+from workbench.formulas.steps import as_number
+from workbench.formulas.views import VIEWS
+from workbench.ops.attributes import Attrs, read_attrs
+from workbench.ops.catalogue import OPS, REGISTERED, built_in, find_op
+from workbench.ops.integer_rounding import TO_INTEGER
+from workbench.ops.record import Op
 
+CHUNK = 2**15
 INPUT_NAMES = ("x", "y", "z")
 
 
-def make_call(
-    op: Op, dtype: Any, out_dtype: Any = None, attrs: Mapping[str, Any] | None = None
-) -> Call:
-    """Check a request. `dtype` is one format or one per input."""
-    formats = _formats_of(op, dtype)
-    if op.mixed:
-        checked = read_attrs(op, attrs or {}, formats[0])
-        asked = None if out_dtype is None else find_format(out_dtype)
-        return Call(op, checked, *op.mixed.formats(formats, asked, checked))
-    if op.converts and out_dtype is None:
-        raise BadInput(f"{op.name} needs out_dtype=, the format to convert to.")
-    if op.is_variadic and len(set(formats)) > 1:
-        raise BadInput(f"The inputs of {op.name} must have one format; pass dtype=.")
-    common = common_format(formats)
-    out_format = common if out_dtype is None else find_format(out_dtype)
-    if isinstance(out_format, IntegerFormat) and not op.converts:
-        if op.integer is None:
-            raise Unsupported(
-                f"{op.name} has no meaning for {out_format}; pass a float format as dtype=."
-            )
-        if isinstance(common, FloatFormat):
-            raise Unsupported(f"{op.name} of {common} cannot give {out_format}; only cast does.")
-    return Call(op, read_attrs(op, attrs or {}, common), formats, out_format)
+class Layout(NamedTuple):
+    inputs: tuple[Array, ...]  # in their own shapes; broadcast, if the op is elementwise
+    operands: tuple[Array, ...]  # the same; flat, if the op is elementwise
+    shape: tuple[int, ...]  # of the output
 
 
-def bind(
-    name: str,
-    inputs: Sequence[Any],
-    dtype: Any = None,
-    out_dtype: Any = None,
-    attrs: Mapping[str, Any] | None = None,
-) -> tuple[Call, list[Array]]:
-    """The call that a user's arguments describe, and its inputs as stored."""
-    op = find_op(name, len(inputs))
-    call = make_call(op, _own_formats(op, inputs) if dtype is None else dtype, out_dtype, attrs)
-    return call, [store(*pair) for pair in zip(inputs, call.formats, strict=True)]
+def chunks(operands: Sequence[Array]) -> Iterator[slice]:
+    """Runs of flat operands' rows whose float64 temporaries stay in the CPU's cache."""
+    count = len(operands[0])
+    return (slice(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK))
 
 
-def merge_attrs(attrs: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Attributes given as `attrs=` and as keywords. A table's JSON label will do for `attrs`."""
-    try:
-        given = dict(json.loads(attrs) if isinstance(attrs, str) else attrs or {})
-    except (TypeError, ValueError):
-        raise BadInput(f"attrs must be a dict of attributes, not {attrs!r}.") from None
-    if repeated := given.keys() & keywords.keys():
-        raise BadInput(f"The attribute {min(repeated)} is given twice.")
-    return given | dict(keywords)
+@dataclass(frozen=True, eq=False)
+class Call:
+    op: Op
+    attrs: Attrs  # all of them, checked, under their own names
+    formats: tuple[Format, ...]  # one per input
+    out_format: Format
+    shapes: tuple[Shape, ...] = ()  # one per input; an elementwise op has no need of them
+
+    @classmethod
+    def of(cls, step: Step) -> "Call":
+        """The call that a step of an op makes. A format that is not declared counts as float32."""
+        op = step.op or built_in(step.name, len(step.operands))
+        formats = tuple(each.format or FLOAT32 for each in step.operands)
+        attrs = step.attrs if step.op else read_attrs(op, {}, FLOAT32)
+        shapes = () if op.is_elementwise else tuple(each.shape for each in step.operands)
+        return cls(op, attrs, formats, step.format or FLOAT32, shapes)
+
+    @cached_property
+    def _key(self) -> tuple[Any, ...]:
+        return self.op, repr(self.attrs), self.formats, self.out_format, self.shapes
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @property
+    def parameters(self) -> tuple[Any, ...]:
+        """The attributes, as an elementwise op's functions take them after the inputs."""
+        return tuple(self.attrs.values())
+
+    @property
+    def labels(self) -> dict[str, str]:
+        names = [each.name for each in self.formats]
+        return {
+            "op": self.op.name,
+            "attrs": json.dumps(self.attrs),
+            "dtype": names[0] if len(set(names)) == 1 else ",".join(names),
+            "out_dtype": self.out_format.name,
+        }
+
+    @property
+    def inputs(self) -> list[Step]:
+        shapes = self.shapes or [()] * len(self.formats)
+        return list(map(input_at, range(len(shapes)), shapes, self.formats))
+
+    @cached_property
+    def _definitions(self) -> tuple[Step, Step]:
+        # A user's function may call another that has changed since, so it is not remembered.
+        return _defined(self) if self.op.scope is None else _defined.__wrapped__(self)
+
+    @property
+    def definition(self) -> Step:
+        return self._definitions[0]
+
+    @property
+    def written_out(self) -> Step:
+        """The definition, with each op in it written out that is no more than its own."""
+        return self._definitions[1]
+
+    @property
+    def shape(self) -> Shape:
+        """Of the output, for an op that is not elementwise."""
+        return () if self.op.is_elementwise else self.definition.shape
+
+    @cached_property
+    def graph(self) -> Step:
+        """The exact value, in views, steps that accumulate and elementwise ops."""
+        is_step = self.op.definition is None or self.op.special or self.op.unrounded
+        return self.on(self.inputs) if is_step else self.written_out
+
+    @cached_property
+    def accumulates(self) -> bool:
+        is_shaped = not self.op.is_elementwise
+        return is_shaped and any(each.name in ACCUMULATING for each in in_order(self.graph))
+
+    @property
+    def needs_mpmath(self) -> bool:
+        """For nearly every input, since nothing else can evaluate a user's mpmath function."""
+        if self.op.screen and self.out_format.bits < 64:
+            return False
+        return any(x.op and x.op.exact and not x.op.enclose for x in in_order(self.graph))
+
+    @property
+    def only_moves(self) -> bool:
+        is_shaped = not self.op.is_elementwise
+        return is_shaped and all(x.name in LEAVES or x.name in VIEWS for x in in_order(self.graph))
+
+    def on(self, operands: Sequence[Step]) -> Step:
+        """This call as a step of a larger graph."""
+        shape = common_shape(*(x.shape for x in operands)) if self.op.is_elementwise else self.shape
+        return make_step("call", operands, self.attrs, shape, self.out_format, self.op)
+
+    def express(
+        self, function: Callable[..., Operand], inputs: Sequence[Step] = (), **facts: Any
+    ) -> Step:
+        """One of the op's own functions of `xp`, on the call's inputs unless others are given."""
+        named = {"out_format": self.out_format, **facts} if self.op.scope is None else {}
+        xp = OpNamespace(self.op.scope or {})
+        return Formula(function, self.op.name).express(
+            xp, inputs or self.inputs, named | self.attrs
+        )
+
+    def arrange(self, inputs: Sequence[Array]) -> Layout:
+        if not self.op.is_elementwise:
+            return Layout(tuple(inputs), tuple(inputs), within_limit(self.shape))
+        shape = within_limit(common_shape(*(each.shape for each in inputs)))
+        spread = tuple(np.broadcast_to(each, shape) for each in inputs)
+        return Layout(spread, tuple(each.ravel() for each in spread), shape)
 
 
-# Whatever keyword a function does not know arrives as an attribute.
-_KEYWORDS = ("dtype", "out_dtype", "backend", "kernel", "compute", "contract", "samples", "workers")
+@lru_cache(maxsize=1024)
+def _defined(call: Call) -> tuple[Step, Step]:
+    assert call.op.definition is not None
+    definition = call.express(call.op.definition)
+    graph = written_out(definition)
+    if call.op.is_elementwise and not all(each.is_elementwise for each in in_order(graph)):
+        raise BadInput(
+            f"{call.op.name} is elementwise with its default attributes, but not with these. "
+            "Register it with defaults that reduce or move."
+        )
+    return definition, graph
 
 
-def read_attrs(op: Op, given: Mapping[str, Any], source: Format) -> dict[str, Any]:
-    """Every attribute of `op`, checked, with defaults for those not given."""
-    declared = op.all_attributes
-    names = {each: name for name in declared for each in (name, *declared[name].aliases)}
-    values = {}
-    for spelling, value in given.items():
-        if spelling not in names:
-            near = difflib.get_close_matches(str(spelling), _KEYWORDS, 1, cutoff=0.8)
-            if near and near != [spelling]:
-                raise BadInput(f"Unknown keyword {spelling!r}; did you mean {near[0]}?")
-            raise unknown_name(f"{op.name} attribute", spelling, names)
-        if names[spelling] in values:
-            raise BadInput(f"The attribute {names[spelling]} is given twice.")
-        values[names[spelling]] = value
-    attrs = {}
-    for name, attribute in declared.items():
-        value = values.get(name)
-        try:
-            attrs[name] = attribute.read(attribute.default if value is None else value, source)
-        except BadInput as error:
-            raise BadInput(f"Bad attribute {name} of {op.name}: {error}") from None
-    return attrs
+def written_out(root: Step) -> Step:
+    """The same graph, with the `graph` of each call in its place."""
+
+    def visit(step: Step, operands: Sequence[Step]) -> Step:
+        if step.name != "call" or step.op is TO_INTEGER:
+            return rebuilt(step, operands)
+        return applied(Call.of(step).graph, operands, step.shape)
+
+    return fold(root, visit)
 
 
-def _formats_of(op: Op, dtype: Any) -> tuple[Format, ...]:
-    names = dtype.split(",") if isinstance(dtype, str) else dtype
-    formats = tuple(map(find_format, names if isinstance(names, tuple | list) else [names]))
-    if len(formats) not in (1, op.arity):
-        raise BadInput(f"{op.name} has {op.arity} input(s), but dtype names {len(formats)}.")
-    return formats * (op.arity // len(formats))
+def applied(root: Step, operands: Sequence[Step], shape: Shape) -> Step:
+    """A call's graph, with these steps for its inputs, as a value of this shape."""
+
+    def visit(step: Step, below: Sequence[Step]) -> Step:
+        if step.name == "input":
+            return operands[step.attrs["position"]]
+        if not (step.is_elementwise and below):
+            return rebuilt(step, below)
+        shape = common_shape(*(each.shape for each in below))
+        return make_step(step.name, below, step.attrs, shape, step.format, step.op)
+
+    return OpNamespace({}).broadcast_to(fold(root, visit), shape)
 
 
-def _own_formats(op: Op, inputs: Sequence[Any]) -> tuple[Format, ...]:
-    """Arrays keep their format. Python numbers follow the arrays beside them, as in NumPy."""
-    arrays = [as_array(each) for each in inputs]
-    is_typed = [
-        hasattr(given, "dtype") and array.dtype.kind not in "OUb"
-        for given, array in zip(inputs, arrays, strict=True)
-    ]
-    pairs = list(zip(arrays, is_typed, strict=True))
-    typed = [find_format(array.dtype) for array, has_dtype in pairs if has_dtype]
-    are_integers = (op.integer or op.mixed) is not None and all(
-        array.dtype.kind in "iub" for array, has_dtype in pairs if not has_dtype
-    )
-    plain = common_format(typed) if typed else FORMATS["int64"]
-    if not typed and all(array.dtype == bool for array in arrays):
-        plain = find_format("bool")
-    if isinstance(plain, IntegerFormat) and not are_integers:
-        plain = FLOAT64
-    return tuple(find_format(array.dtype) if has_dtype else plain for array, has_dtype in pairs)
+class OpNamespace(Namespace):
+    """`xp`, in which any op's name or alias makes a step. Attributes go by keyword."""
+
+    def __init__(
+        self, scope: Mapping[str, Op] = REGISTERED, own: tuple[Shape, Sequence[int]] | None = None
+    ) -> None:
+        self._scope, self._own = scope, own
+
+    def own_terms(self) -> tuple[Shape, Sequence[int]] | None:
+        return self._own
+
+    def __getattr__(self, name: str) -> Callable[..., Step]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return partial(self._step, name)
+
+    def __dir__(self) -> list[str]:
+        names = {*super().__dir__(), *(op.name for op in (*OPS, *self._scope.values()))}
+        return sorted(name for name in names - {"own_terms"} if not name.startswith("_"))
+
+    def _step(
+        self, name: str, /, *given: Operand, out_dtype: FormatLike | None = None, **attrs: Any
+    ) -> Step:
+        op = find_op(name, len(given), self._scope)
+        if op.is_elementwise and op.scope is None and not (op.signature or attrs or out_dtype):
+            return apply(op.name, *given)
+        operands = [as_number(each, op.name) for each in given]
+        formats = tuple(each.format or FLOAT32 for each in operands)
+        checked, asked = read_attrs(op, attrs, FLOAT32), out_dtype and find_format(out_dtype)
+        if asked and not op.signature:
+            raise BadInput(f"As a step, {op.name} takes no out_dtype=; use xp.astype.")
+        out = op.signature(formats, asked or None, checked)[1] if op.signature else FLOAT32
+        shapes = () if op.is_elementwise else tuple(each.shape for each in operands)
+        return Call(op, checked, formats, out, shapes).on(operands)

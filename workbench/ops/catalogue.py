@@ -1,34 +1,29 @@
 """Every op, by name."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 from workbench.exceptions import BadInput, unknown_name
-from workbench.ops import (
+from workbench.ops.elementwise import (
     arithmetic,
     error_function,
     exponential,
     hyperbolic,
     logic,
-    movement,
-    multiplication,
-    normalization,
     piecewise_activations,
     powers,
-    products,
-    quantization,
-    quantize_to_f16,
-    reductions,
     selection,
     smooth_activations,
-    softmax,
     trigonometric,
 )
+from workbench.ops.quantized import multiplication, quantization
 from workbench.ops.record import Op
+from workbench.ops.tensor import movement, normalization, products, reductions, softmax
 
 # An op that can take different numbers of inputs has a record for each, the usual one first.
-OPS: list[Op] = [
+OPS = (
     *selection.OPS,
-    *quantize_to_f16.OPS,
     *arithmetic.OPS,
     *powers.OPS,
     *exponential.OPS,
@@ -45,7 +40,8 @@ OPS: list[Op] = [
     *softmax.OPS,
     *normalization.OPS,
     *movement.OPS,
-]
+)
+REGISTERED: dict[str, Op] = {}  # users' own, by key
 
 
 def _key(spelling: str) -> str:
@@ -56,27 +52,40 @@ def _key(spelling: str) -> str:
 _NAMES = {_key(spelling): op.name for op in OPS for spelling in (op.name, *op.aliases)}
 
 
-_BUILT_IN_KEYS = frozenset(_NAMES)
-
-
 def add_op(op: Op) -> None:
     """Add a user's op. It replaces an earlier one of that name, as when a cell is run again."""
-    if _key(op.name) in _BUILT_IN_KEYS:
-        raise BadInput(f"{op.name} names the built-in op {_NAMES[_key(op.name)]}; choose another.")
-    OPS[:] = [*(each for each in OPS if _key(each.name) != _key(op.name)), op]
-    _NAMES[_key(op.name)] = op.name
+    if _key(op.name) in _NAMES and (taken := built_in(op.name)).definition is None:
+        raise BadInput(f"{op.name} names the primitive {taken.name}; choose another name.")
+    REGISTERED[_key(op.name)] = op
 
 
-def find_op(name: str, arity: int | None = None) -> Op:
+def all_ops() -> list[Op]:
+    """Those that `find_op` can give."""
+    return [*(op for op in OPS if _key(op.name) not in REGISTERED), *REGISTERED.values()]
+
+
+def find_op(name: str, arity: int | None = None, scope: Mapping[str, Op] = REGISTERED) -> Op:
     """The op with this name or alias, and with this many inputs if that is given."""
-    canonical = _NAMES.get(_key(str(name)))
-    if canonical is None:
+    if (key := _key(str(name))) in scope:
+        return _with_arity([scope[key]], arity)
+    if key not in _NAMES:
+        raise unknown_name("op", name, _NAMES | {key: op.name for key, op in scope.items()})
+    return built_in(key, arity)
+
+
+@cache
+def built_in(name: str, arity: int | None = None) -> Op:
+    """No registered op can change what this gives, or what a built-in definition means."""
+    if _key(name) not in _NAMES:
         raise unknown_name("op", name, _NAMES)
-    records = [op for op in OPS if op.name == canonical]
+    return _with_arity([op for op in OPS if op.name == _NAMES[_key(name)]], arity)
+
+
+def _with_arity(records: list[Op], arity: int | None) -> Op:
     for op in records:
         if arity in (None, op.arity):
             return op
         if op.is_variadic and arity:
             return replace(op, arity=arity)
-    counts = " or ".join(str(op.arity) for op in records)
-    raise BadInput(f"{canonical} takes {counts} input{'s' * (counts != '1')}, not {arity}.")
+    name, counts = records[0].name, " or ".join(str(op.arity) for op in records)
+    raise BadInput(f"{name} takes {counts} input{'s' * (counts != '1')}, not {arity}.")

@@ -1,101 +1,168 @@
-"""Rewriting a formula in the primitives that one backend has."""
+"""A kernel as the steps that one backend has, each with the format that it is computed in.
+
+In the result, a step's operands have its own format. A `convert` stands wherever that takes a
+change which the formula did not ask for, and so is no part of its exact value.
+"""
 
 from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
-from workbench.exceptions import BadInput, Unsupported
-from workbench.formats import FLOAT32, Format
+from workbench.exceptions import Unsupported
+from workbench.formats import FloatFormat, Format, common_format
 from workbench.formulas import (
+    ACCUMULATING,
     CONDITIONS,
-    Expression,
     Formula,
-    as_expression,
+    Step,
+    apply,
+    as_step,
     fold,
     input_at,
-    rebuilt,
+    make_step,
     xp,
 )
-from workbench.ops.call import read_attrs
-from workbench.ops.catalogue import find_op
-from workbench.ops.kinds import ELEMENTWISE, Accumulating
-from workbench.ops.record import Call
+from workbench.formulas.shapes import common_shape
+from workbench.formulas.views import VIEWS
+from workbench.ops.call import Call
+from workbench.ops.catalogue import built_in
+from workbench.ops.fitting import fitted
+from workbench.ops.method import Method, working_format
 
-_ACCUMULATING = {"reduce", "scan", "count"}
-# Steps that are not ops. Every backend that offers primitives has them.
-STRUCTURAL = CONDITIONS | {"input", "constant", "select"} | _ACCUMULATING
-
-
-def choose_kernel(
-    call: Call,
-    kernel: Formula | str | None,
-    compute: Format,
-    primitives: Container[str],
-    place: str,
-) -> tuple[str, Expression]:
-    """The kernel's name and its steps, not yet lowered. None asks for the built-in, if any."""
-    name, root = _named_steps(call, kernel, compute, primitives, place)
-    reduces = fold(root, lambda step, below: step.name in _ACCUMULATING or any(below))
-    if reduces and not isinstance(call.op.kind, Accumulating):
-        raise BadInput(f"{call.op.name} is elementwise, so its formula cannot reduce.")
-    return name, root
+SELECTIONS = ("min", "max")  # they never round, so they need no accumulator
 
 
-def _named_steps(
-    call: Call,
-    kernel: Formula | str | None,
-    compute: Format,
-    primitives: Container[str],
-    place: str,
-) -> tuple[str, Expression]:
-    op = call.op
-    inputs = [input_at(position) for position in range(op.arity)]
+class Target(Protocol):
+    @property
+    def description(self) -> str:
+        """For messages."""
+
+    def has_format(self, wanted: Format) -> bool: ...
+
+    def primitives(self, compute: Format) -> Container[str]:
+        """The ops that are built in."""
+
+
+def lower(call: Call, method: Method, target: Target) -> tuple[str, Step]:
+    """The kernel's name and its steps. The method is resolved."""
+    assert method.compute is not None
+    op, kernel, compute = call.op, method.kernel, method.compute
     if isinstance(kernel, Formula):
-        return kernel.name, kernel.express(inputs, call.attrs)
-    if op.mixed and kernel != "builtin":
-        return "formula", op.mixed.formula(xp, call, compute, *inputs)
-    if op.formula and isinstance(op.kind, Accumulating) and kernel != "builtin":
-        return "formula", op.formula(xp, *inputs, **call.settings)
-    operands = [] if op.mixed else [*inputs, *map(as_expression, call.parameters)]
-    if op.converts:  # whoever runs the steps converts their result in any case
-        return "builtin", inputs[0]
-    if op.name in primitives and kernel != "formula":
-        return "builtin", Expression(op.name, tuple(operands))
-    if op.formula is None or kernel == "builtin":
+        name, root = kernel.name, fitted(call, kernel)
+    elif op is built_in("cast", 1) and not call.attrs.get("saturate"):
+        name, root = "builtin", call.inputs[0]  # whoever runs the steps converts their result
+    elif _is_built_in(call, compute, target) and kernel != "formula":
+        name, root = "builtin", call.on(call.inputs)
+    elif kernel == "builtin" or not (op.formula or op.definition):
         what = f"{kernel} kernel for {op.name}" if kernel else op.name
-        raise Unsupported(f"There is no {what} {place}.")
-    return "formula", op.formula(xp, *operands)
+        raise Unsupported(f"There is no {what} in {compute} on {target.description}.")
+    else:
+        name, root = "formula", _default_formula(call, compute)
+    lowering = _Lowering(method, target)
+    inputs = [_in_format(each, compute) for each in call.inputs]
+    return name, _in_format(lowering.run(root, inputs), None, compute)
 
 
-def steps_of(
-    call: Call,
-    kernel: Formula | str | None,
-    compute: Format,
-    primitives: Container[str],
-    place: str,
-) -> Expression:
-    """The primitives that a kernel comes down to, for tracing or bounding them."""
-    if call.op.mixed:
-        raise Unsupported(f"{call.op.name} mixes formats, so its steps are not traced or bounded.")
-    return lower(choose_kernel(call, kernel, compute, primitives, place)[1], primitives, place)
+def _is_built_in(call: Call, compute: Format, target: Target) -> bool:
+    return call.op.scope is None and call.op.name in target.primitives(compute)
 
 
-def lower(root: Expression, primitives: Container[str], place: str) -> Expression:
-    """Replace each op that is not among `primitives` by its default formula.
+def _default_formula(call: Call, compute: Format) -> Step:
+    if isinstance(call.op.formula, Formula):
+        return fitted(call, call.op.formula)
+    return call.express(call.op.formula, compute=compute) if call.op.formula else call.definition
 
-    `place` names the backend and format in the error for an op that has neither.
-    """
 
-    def visit(step: Expression, operands: Sequence[Expression]) -> Expression:
-        if step.name in STRUCTURAL:
-            return rebuilt(step, operands)
-        op = find_op(step.name, len(operands))
-        if op.kind is not ELEMENTWISE or op.converts:
-            raise BadInput(f"{op.name} cannot be a step of a formula.")
-        defaults = map(as_expression, read_attrs(op, {}, FLOAT32).values())
-        operands = (*operands, *defaults)
-        if op.name in primitives:
-            return Expression(op.name, operands)
-        if op.formula is None:
-            raise Unsupported(f"There is no {op.name} {place}.")
-        return lower(op.formula(xp, *operands), primitives, place)
+def _typed(step: Step, operands: Sequence[Step], format: Format | None) -> Step:
+    is_spread = step.is_elementwise and operands
+    shape = common_shape(*(each.shape for each in operands)) if is_spread else step.shape
+    return make_step(step.name, operands, step.attrs, shape, format)
 
-    return fold(root, visit)
+
+def _in_format(step: Step, wanted: Format | None, otherwise: Format | None = None) -> Step:
+    """A constant has no format until it is used."""
+    if step.format is None:
+        operands = [_in_format(each, wanted, otherwise) for each in step.operands]
+        return _typed(step, operands, wanted or otherwise)
+    if wanted in (None, step.format):
+        return step
+    if step.name not in CONDITIONS:
+        return make_step("convert", [step], shape=step.shape, format=wanted)
+    one, zero = (_in_format(as_step(each), step.format) for each in (1, 0))
+    number = _in_format(
+        make_step("select", [step, one, zero], None, step.shape, step.format), wanted
+    )
+    return make_step(
+        "not_equal", [number, _in_format(as_step(0), wanted)], None, step.shape, wanted
+    )
+
+
+@dataclass(frozen=True)
+class _Lowering:
+    method: Method
+    target: Target
+
+    @property
+    def compute(self) -> Format:
+        assert self.method.compute is not None
+        return self.method.compute
+
+    @property
+    def wide(self) -> Format:
+        """Of every step that uses a total."""
+        return common_format([self.compute, self.method.accumulate or self.compute])
+
+    def run(self, root: Step, inputs: Sequence[Step]) -> Step:
+        def visit(step: Step, operands: Sequence[Step]) -> Step:
+            if step.name == "input":
+                return inputs[step.attrs["position"]]
+            return self._lowered(step, operands)
+
+        return fold(root, visit)
+
+    def _lowered(self, step: Step, operands: Sequence[Step]) -> Step:
+        formats = [each.format for each in operands if each.format]
+        if step.name == "count":
+            return _typed(step, (), self.wide)
+        if not formats and (not operands or step.name in VIEWS):
+            return _typed(step, operands, None)
+        own = self._available(common_format(formats)) if formats else self.compute
+        if step.name == "cast":
+            assert step.format is not None
+            rounded = _typed(step, [_in_format(operands[0], own)], step.format)
+            is_float = isinstance(step.format, FloatFormat)
+            return _in_format(rounded, self._available(step.format) if is_float else own)
+        if step.name in ACCUMULATING:
+            return self._accumulated(step, [_in_format(each, own) for each in operands], own)
+        if step.name in {"select", *CONDITIONS, *VIEWS}:
+            return _typed(step, [_in_format(each, own) for each in operands], own)
+
+        call = Call.of(step)
+        if _is_built_in(call, own, self.target):
+            given = [_in_format(x, own) for x in (*operands, *map(as_step, call.parameters))]
+            return _typed(make_step(call.op.name), given, own)
+        if not (call.op.formula or call.op.definition):
+            raise Unsupported(f"There is no {call.op.name} in {own} on {self.target.description}.")
+        value = self.run(_default_formula(call, own), [_in_format(x, own) for x in operands])
+        shape = _typed(step, operands, own).shape
+        if call.op.is_elementwise and value.shape != shape:
+            return self._lowered(xp.broadcast_to(input_at(0, value.shape), shape), [value])
+        return value
+
+    def _available(self, wanted: Format) -> Format:
+        return working_format(
+            "dtype", None, wanted, self.target.has_format, self.target.description
+        )
+
+    def _accumulated(self, step: Step, operands: Sequence[Step], terms: Format) -> Step:
+        """Its attribute `joined` is the op that combines two terms, lowered too."""
+        combine, totals = step.attrs.get("combine", "add"), self.method.accumulate or self.compute
+        if combine in SELECTIONS:
+            totals = terms
+        elif terms not in (self.compute, self.wide):  # the formula chose it
+            totals = common_format([terms, totals])
+        pair = [input_at(position, format=totals) for position in range(2)]
+        joined = self.run(apply(combine, *pair), pair)
+        attrs = {**step.attrs, "combine": combine, "joined": joined}
+        total = make_step(step.name, operands, attrs, step.shape, totals)
+        return total if combine in SELECTIONS else _in_format(total, common_format([terms, totals]))

@@ -1,120 +1,87 @@
-"""The record that declares an op, and a call of it."""
+"""The record that declares an op."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from workbench.formats import Array, FloatFormat, Format
-from workbench.formulas import Expression
-from workbench.ops.attributes import Attribute
-from workbench.ops.enclosures import Enclosure
-from workbench.ops.estimates import Estimate
-from workbench.ops.exact import ExactValue
-from workbench.ops.kinds import ELEMENTWISE, Kind, Layout
+from workbench.formulas import Formula, Operand
+from workbench.numerics.balls import Ball
+from workbench.ops.attributes import Attribute, Attrs
 from workbench.ops.smoothness import Smoothness
 from workbench.ops.special import Special
 
+if TYPE_CHECKING:
+    from workbench.ops.call import Call
+
 Probes = Callable[[FloatFormat], Mapping[str, Sequence[float]]]
 Formats = tuple[Format, ...]
-
-
-@dataclass(frozen=True)
-class Mixed:
-    """For an op that mixes formats, so that its meaning and its kernel depend on them."""
-
-    # From the formats asked for, and the attributes: those of the inputs and the output, checked.
-    formats: Callable[[Formats, Format | None, Mapping[str, Any]], tuple[Formats, Format]]
-    # `rounded(call, *inputs)`, for an integer output: the reference, and exact minus reference.
-    rounded: Callable[..., tuple[Array, Array | float]]
-    compute: Callable[["Call"], Format]
-    formula: Callable[..., Expression]  # formula(xp, call, compute, *inputs)
+# The relative error allowed to a screen: 512 float64 roundings. It is also the most that keeps a
+# float32 ulp_error right to 2^-20.
+MARGIN = 2.0**-44
 
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """A mathematical function. Its functions take the inputs, then the attributes in order."""
+    """A mathematical function: a definition in terms of other ops, or else a primitive.
+
+    A definition or a formula takes `xp`, the inputs, and by name any attributes and `out_format`.
+    The other functions are for elementwise ops, and take the inputs, then all the attributes.
+    """
 
     name: str
+    definition: Callable[..., Operand] | None = None  # read in exact arithmetic
 
-    # The definition: `special` lists the inputs whose value a standard fixes, on float64 arrays,
-    # and `exact(mp, ...)` gives all others, one at a time.
-    special: Special
-    exact: Callable[..., ExactValue]
+    # A primitive's value, one at a time. `rational` gives it where it can be a tie, or else None.
+    # `exact(mp, ...)` gives it from mpmath. Without `exact`, `rational` takes intervals too.
+    rational: Callable[..., Any] | None = None
+    exact: Callable[..., Any] | None = None
+    # Between integers a primitive is monotonic in each input, but for `strays(mp, low, high)`: how
+    # far it may then pass its values at those two points.
+    strays: Callable[..., Any] | None = None
+    # Or it is a staircase, whose steps under this size are at floats of up to 51 bits.
+    stepped_below: float | None = None
+    enclose: Callable[..., Ball] | None = None  # the same value on narrow balls
 
-    # Short cuts to the same values, on float64 arrays. `screen` is within MARGIN of the exact
-    # value, or NaN; outside `special`, its zeros are underflows. `refine` takes over what the
-    # screen leaves in doubt, or everything where there is no screen.
+    special: Special | None = None  # the values and limits that a standard fixes, on float64 arrays
+
+    # Short cuts on float64 arrays. `unrounded` is exact. `screen` is within MARGIN, or NaN; where
+    # there is a `special` and it does not apply, the screen's zeros are underflows.
+    unrounded: Callable[..., Array] | None = None
     screen: Callable[..., Array] | None = None
-    refine: Callable[..., Estimate] | None = None
-
     smoothness: Smoothness | None = None  # lets an exhaustive sweep interpolate
 
-    # The exact value modulo 2^64, on int64 or uint64 arrays. None: no meaning for integers.
-    integer: Callable[..., Array] | None = None
+    integer: Callable[..., Array] | None = None  # the value modulo 2^64, on int64 or uint64 arrays
+    defines_integers: bool = False  # the definition holds for them
 
-    # The default kernel, `formula(xp, ...)`, for backends without a built-in. None: a primitive.
-    formula: Callable[..., Expression] | None = None
+    # The default kernel, if it is more careful than the definition. It may also name `compute`.
+    formula: Callable[..., Operand] | Formula | None = None
+    # In place of the definition, what `condition` takes the magnitudes of: `(xp, value, *inputs)`.
+    magnitude: Callable[..., Operand] | None = None
 
-    # An op that accumulates has these in place of special, screen and refine. `enclose` bounds
-    # every output, and gives the special values. Each of `sharpen` takes, before the terms, the
-    # outputs that are still in doubt, and may decline with None. `exact` takes one row of terms.
-    enclose: Callable[..., Enclosure] | None = None
-    sharpen: tuple[Callable[..., Enclosure | None], ...] = ()
-
-    mixed: Mixed | None = None
+    # For an op that mixes formats. From those asked for: those of the inputs and the output.
+    signature: Callable[[Formats, Format | None, Attrs], tuple[Formats, Format]] | None = None
+    compute: Callable[["Call"], Format] | None = None  # what its kernel works in by default
 
     arity: int = 1
     is_variadic: bool = False
-    kind: Kind = ELEMENTWISE
+    is_elementwise: bool = True
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
     aliases: tuple[str, ...] = ()
-    converts: bool = False  # between formats. Unless it is Mixed, it needs an out_dtype
     probes: Probes = lambda _: {}  # inputs worth a closer look, by what happens there
+    # None for a built-in op. Otherwise, the other registered ops that its formulas may name.
+    scope: Mapping[str, "Op"] | None = None
 
     @property
-    def all_attributes(self) -> Mapping[str, Attribute]:
-        """Its own, then those that shape the output."""
-        return {**self.attributes, **self.kind.attributes}
+    def takes_integers(self) -> bool:
+        return self.integer is not None or self.defines_integers
 
     def __repr__(self) -> str:
         return f"Op({self.name!r})"
 
 
-@dataclass(frozen=True)
-class Call:
-    op: Op
-    attrs: Mapping[str, Any]  # all of them, checked, under their own names
-    formats: tuple[Format, ...]  # one per input
-    out_format: Format
-
-    @property
-    def parameters(self) -> tuple[Any, ...]:
-        """The attributes that the op's functions take after the inputs."""
-        return tuple(self.attrs[name] for name in self.op.attributes)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The same by name, which is how ops that accumulate take them."""
-        return {name: self.attrs[name] for name in self.op.attributes}
-
-    @property
-    def labels(self) -> dict[str, str]:
-        names = [each.name for each in self.formats]
-        return {
-            "op": self.op.name,
-            "attrs": json.dumps(self.attrs),
-            "dtype": names[0] if len(set(names)) == 1 else ",".join(names),
-            "out_dtype": self.out_format.name,
-        }
-
-    def arrange(self, inputs: Sequence[Array]) -> Layout:
-        return self.op.kind.arrange(inputs, self.attrs)
-
-
-def ruled_out(*_: object) -> NoReturn:
-    """The float or the integer definition of a Mixed op that never has such an output."""
-    raise AssertionError("Mixed.formats should have refused this output format.")
+def tensor_op(name: str, definition: Callable[..., Operand], **fields: Any) -> Op:
+    return Op(name, definition, is_elementwise=False, **fields)
 
 
 def both_signs(*values: float) -> list[float]:

@@ -1,6 +1,6 @@
 """Special values: the inputs at which an op's value is fixed by rule, not computed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -10,18 +10,26 @@ from workbench.formats import Array
 
 
 class Rule(NamedTuple):
-    """Where `where` holds, and no earlier rule does, the exact value is `head + tail`."""
+    """Where `where` holds, and no earlier rule does, the exact value is `value`."""
 
     where: Array
-    head: Array | float
-    tail: Array | float = 0.0  # only for multiples of pi, which no float64 holds
+    value: Array | float
+    needs_floats: bool = False  # it compares inputs, so nearby floats cannot stand in for them
 
 
 Special = Callable[..., list[Rule]]
 
 
-def no_rules(*_: object) -> list[Rule]:
-    return []
+def ruled(
+    rules: Sequence[Rule], count: int, are_floats: Array | bool = True
+) -> tuple[Array, Array]:
+    """Where any rule applies, and the values there."""
+    applies, values = np.zeros(count, bool), np.zeros(count)
+    for rule in reversed(rules):
+        if np.any(where := rule.where & are_floats if rule.needs_floats else rule.where):
+            applies |= where
+            np.copyto(values, rule.value, where=where)
+    return applies, values
 
 
 def nan_rule(*inputs: Array | float) -> Rule:

@@ -7,8 +7,8 @@ import plotly.graph_objects as go
 from workbench.exceptions import BadInput
 from workbench.formats import FloatFormat
 from workbench.plots import cells, scales, style
-from workbench.sampling import Span
-from workbench.sweep_record import Sweep
+from workbench.sweeps.sampling import Span
+from workbench.tables.sweep_record import Sweep
 
 _ROW_HEIGHT = 34
 

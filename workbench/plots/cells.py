@@ -13,7 +13,7 @@ from workbench.ops import INPUT_NAMES, Call, find_op, make_call
 from workbench.plots.axes import FloatAxis
 from workbench.plots.scope import swept_range
 from workbench.plots.style import MARKS, decimal_and_hex
-from workbench.sweep_record import Sweep
+from workbench.tables.sweep_record import Sweep
 
 RUNNER = ["backend", "kernel", "compute", "device"]
 _CALL = ["op", "attrs", "dtype", "out_dtype"]

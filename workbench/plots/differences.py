@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from workbench.exceptions import BadInput, unknown_name
 from workbench.plots import cells, scales, style
 from workbench.plots.axes import FloatAxis
-from workbench.sweep_record import Sweep
+from workbench.tables.sweep_record import Sweep
 
 _LINEAR_UP_TO = 16
 _LOOKS = (

@@ -8,7 +8,7 @@ from workbench.formats import Array
 from workbench.plots import cells, style
 from workbench.plots.axes import FloatAxis
 from workbench.plots.panels import Sheet
-from workbench.sweep_record import Sweep
+from workbench.tables.sweep_record import Sweep
 
 _BARS = 81  # odd, so that an error of 0 is in the middle of one
 _LINEAR_UP_TO = 16

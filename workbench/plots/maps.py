@@ -13,7 +13,7 @@ from workbench.plots import cells, overlays, scales, style
 from workbench.plots.cells import Grid, Metric
 from workbench.plots.panels import Panel, Sheet
 from workbench.plots.scales import Limits
-from workbench.sweep_record import Sweep
+from workbench.tables.sweep_record import Sweep
 
 _MARK_ROW_HEIGHT = 15
 # Cells are merged until the points fit in about this many bytes.

@@ -12,7 +12,7 @@ from workbench.plots.cells import Grid, Metric
 from workbench.plots.panels import Panel
 from workbench.plots.scales import Limits
 from workbench.references.conditioning import condition_number
-from workbench.sweep_record import Sweep
+from workbench.tables.sweep_record import Sweep
 
 # A line may stretch the scale by this factor. Any more, and the errors themselves would be flat.
 _MOST_STRETCH = 1e6

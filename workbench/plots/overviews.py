@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from workbench.exceptions import BadInput
 from workbench.plots import scope, style
-from workbench.sweep_record import Sweep
+from workbench.tables.sweep_record import Sweep
 
 _ROW_HEIGHT = 24
 _WRONG_SPECIALS = ["spurious_nan", "missed_nan", "spurious_inf", "missed_inf"]

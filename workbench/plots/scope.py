@@ -8,8 +8,8 @@ import pandas as pd
 
 from workbench.formats import find_format
 from workbench.ops import INPUT_NAMES
-from workbench.sampling import Span
-from workbench.sweep_record import Sweep
+from workbench.sweeps.sampling import Span
+from workbench.tables.sweep_record import Sweep
 
 WHOLE_FORMAT = "every bit pattern"
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from workbench.exceptions import ReferenceFault
 from workbench.formats import Array
-from workbench.ops import Accumulating, Call
-from workbench.references.truth import find_truth
+from workbench.ops import Call
+from workbench.references.ladder import find_truth
 
 _ULP_ERROR_ACCURACY, _TENSOR_ACCURACY = 1e-6, 1e-3
 
@@ -17,20 +17,20 @@ def audit(call: Call, operands: Sequence[Array]) -> None:
     fast, slow = find_truth(call, operands), find_truth(call, operands, short_cuts=False)
     is_nan = np.isnan(fast.reference) & np.isnan(slow.reference)
     same_reference = fast.reference.view(np.uint64) == slow.reference.view(np.uint64)
-    accuracy = _TENSOR_ACCURACY if isinstance(call.op.kind, Accumulating) else _ULP_ERROR_ACCURACY
+    accuracy = _ULP_ERROR_ACCURACY if call.op.is_elementwise else _TENSOR_ACCURACY
     same_error = (fast.ulp == slow.ulp) & (abs(fast.residual - slow.residual) < accuracy)
     agree = is_nan | same_reference & (same_error | np.isinf(slow.reference))
     if not agree.all():
         row = int(np.argmin(agree))
         inputs = f"output {row}"
-        if not isinstance(call.op.kind, Accumulating):
+        if call.op.is_elementwise:
             inputs = ", ".join(str(each[row].tolist()) for each in operands)
         found, due = (
             f"{truth.reference[row]} {truth.residual[row]:+.7f} ULP of {truth.ulp[row]}"
             for truth in (fast, slow)
         )
         raise ReferenceFault(
-            f"The audit failed at {call.op.name}({inputs}) in {call.out_format}: the float64 "
-            f"screen gives {found}, and mpmath {due}. This is a fault in the workbench or in "
+            f"The audit failed at {call.op.name}({inputs}) in {call.out_format}: the short "
+            f"cuts give {found}, and mpmath {due}. This is a fault in the workbench or in "
             "this platform's float64 functions."
         )

@@ -11,7 +11,7 @@ from workbench.plots import scope
 from workbench.plots.scope import number
 from workbench.plots.style import brief_size
 from workbench.report import nans
-from workbench.sweep_record import Sweep
+from workbench.tables.sweep_record import Sweep
 
 _WRONG_SPECIALS = ["spurious_nan", "missed_nan", "spurious_inf", "missed_inf"]
 _FLUSHES = ["flushed_input", "flushed_output"]

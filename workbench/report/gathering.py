@@ -9,17 +9,17 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.backends import BACKENDS, as_list, prepare_runners, read_method
+from workbench.backends import BACKENDS, as_list, prepare_runners
 from workbench.backends.webgpu import adapters
-from workbench.checking import check
 from workbench.exceptions import BadInput, DeviceError, Unsupported
+from workbench.fixtures.checking import check
 from workbench.formats import FLOAT64, store
 from workbench.measurement import measure
-from workbench.ops import ELEMENTWISE, Op, find_op, make_call
+from workbench.ops import Method, Op, find_op, make_call
 from workbench.report.nans import with_signalling_nans
-from workbench.storage import load
-from workbench.sweep_record import Sweep
 from workbench.sweeps import sweep
+from workbench.tables.storage import load
+from workbench.tables.sweep_record import Sweep
 
 SURVEYED_OPS = (
     *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "tan", "asin", "atan"),
@@ -67,7 +67,7 @@ def gather(
             checks.append(saved)
         else:
             raise BadInput(f"{subject} holds neither a sweep nor a check.")
-    if others := [op.name for op in ops if op.kind is not ELEMENTWISE]:
+    if others := [op.name for op in ops if not op.is_elementwise]:
         raise Unsupported(f"A survey takes elementwise ops; give a fixture for {others[0]}.")
 
     backends = as_list(backend or (_own_backends(evidence) if ops or fixtures else []))
@@ -103,7 +103,7 @@ def _survey(
     for backend in backends:
         try:
             call = make_call(op, dtype)
-            method = read_method(call, options["compute"], None, None)
+            method = Method.read(options["compute"])
             ones = call.arrange([store(1, each) for each in call.formats])
             for runner in prepare_runners(call, backend, options["kernel"], method):
                 runner.run(ones)

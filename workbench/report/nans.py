@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.ops import INPUT_NAMES
-from workbench.sweep_record import Sweep
+from workbench.tables.sweep_record import Sweep
 
 _QUIET_BIT = 1 << 51
 SIGNALLING, DOUBTFUL, QUIET = "signalling NaN", "quiet or signalling NaN", "nan"

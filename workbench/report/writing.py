@@ -12,19 +12,19 @@ import jinja2
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
-from workbench.checking.displays import check_html
-from workbench.checking.reports import printable
 from workbench.exceptions import BadInput
 from workbench.files import check_writable, replacing
+from workbench.fixtures.checking.displays import check_html
+from workbench.fixtures.checking.reports import printable
 from workbench.plots import overview, tolerance_chart
 from workbench.plots.encoding import to_json
 from workbench.plots.maps import draw_map
 from workbench.plots.scope import summary_with_range
 from workbench.report import findings, leftovers
 from workbench.report.gathering import Evidence, Subject, gather
-from workbench.storage import save
-from workbench.storage.saving import versions
-from workbench.sweep_record import Sweep
+from workbench.tables.storage import save
+from workbench.tables.storage.saving import versions
+from workbench.tables.sweep_record import Sweep
 
 _PAGE, _SUMMARY, _CHECKS, _SWEEPS = "index.html", "summary.csv", "checks.csv", "sweeps"
 

@@ -1,6 +1,6 @@
 """Measuring an op over ranges of inputs, in constant memory."""
 
-from workbench.sweeps.comparing import compare
-from workbench.sweeps.sweeping import sweep
+from workbench.sweeps.driver import sweep
+from workbench.sweeps.regressions import compare
 
 __all__ = ["compare", "sweep"]

@@ -12,11 +12,10 @@ import numba
 import numpy as np
 
 from workbench.formats import FLOAT32, VANISHING, Array, FloatFormat
-from workbench.metrics import Truth
 from workbench.ops import Call
 from workbench.ops.smoothness import GROWTH
-from workbench.references import find_truth
-from workbench.sampling import BLOCK, Batch
+from workbench.references import Truth, find_truth
+from workbench.sweeps.sampling import BLOCK, Batch
 
 # Chebyshev-Lobatto points, which take in both ends and magnify the truth's error less than twice.
 _NODES = np.rint((BLOCK - 1) * np.sin(np.linspace(0, np.pi / 2, 6)) ** 2).astype(np.int64)

@@ -20,12 +20,10 @@ from workbench.backends.catalogue import as_list
 from workbench.exceptions import BadInput
 from workbench.files import check_writable, read_numpy, replacing
 from workbench.formats import Array, from_ranks
-from workbench.ops import Op
-from workbench.ops.custom import register_op
 from workbench.references import find_reference
-from workbench.sampling import Batch, Plan, Sampled, batch_at
+from workbench.sweeps.batches import Findings, Measurer
 from workbench.sweeps.code_digests import OWN_CODE, code_digest
-from workbench.sweeps.surveying import Findings, Surveyor
+from workbench.sweeps.sampling import Batch, Plan, Sampled, batch_at
 from workbench.sweeps.workers import Workers
 
 _FORMAT_VERSION = 2
@@ -33,26 +31,22 @@ _SECONDS_BETWEEN_SAVES = 1.0
 _this_thread = threading.local()
 
 
-def behaviour(surveyor: Surveyor) -> dict[str, str]:
+def behaviour(measurer: Measurer) -> dict[str, str]:
     """Digests of the code that finds the truth, and of some references and results."""
-    call, sample = surveyor.call, Sampled(surveyor.spans, 1024, 1024, 0, surveyor.call.op)
-    definition = code_digest(call.op) if _is_registered(call.op) else OWN_CODE
+    call, sample = measurer.call, Sampled(measurer.spans, 1024, 1024, 0, measurer.call.op)
+    definition = code_digest(call.op) if call.op.scope is not None else OWN_CODE
     inputs = batch_at(sample.spans, sample.draw(0, sample.count)).inputs
     return {
         "the workbench's digest": OWN_CODE,
         "the op's digest": definition,
         "the references' digest": _digest([find_reference(call, inputs)]).hex(),
-        "the kernels' digest": _digest(surveyor.run(inputs)).hex(),
+        "the kernels' digest": _digest(measurer.run(inputs)).hex(),
     }
 
 
-def _is_registered(op: Op) -> bool:
-    return op.exact.__module__ == register_op.__module__
-
-
-def _runs_users_code(surveyor: Surveyor) -> bool:
-    given = [*as_list(surveyor.backend), *as_list(surveyor.kernel)]
-    return _is_registered(surveyor.call.op) or not all(isinstance(x, str | None) for x in given)
+def _runs_users_code(measurer: Measurer) -> bool:
+    given = [*as_list(measurer.backend), *as_list(measurer.kernel)]
+    return measurer.call.op.scope is not None or not all(isinstance(x, str | None) for x in given)
 
 
 def _digest(results: Sequence[Array]) -> bytes:
@@ -67,7 +61,7 @@ class _Witnessed(list[Findings]):
 
 
 @dataclass(frozen=True)
-class _Witness(Surveyor):
+class _Witness(Measurer):
     is_replay: bool  # which runs the kernels, and scores nothing
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -90,8 +84,8 @@ class _Witness(Surveyor):
 
 
 def _witnessed(team: Workers, *, is_replay: bool) -> Workers:
-    given = {each.name: getattr(team.surveyor, each.name) for each in fields(Surveyor)}
-    return replace(team, surveyor=_Witness(**given, is_replay=is_replay))
+    given = {each.name: getattr(team.measurer, each.name) for each in fields(Measurer)}
+    return replace(team, measurer=_Witness(**given, is_replay=is_replay))
 
 
 class _OtherSweep(BadInput):
@@ -115,7 +109,7 @@ class Checkpoint:
         """
         self._restore(found)
         finished = range(self.restored)
-        if _runs_users_code(team.surveyor):
+        if _runs_users_code(team.measurer):
             with closing(_witnessed(team, is_replay=True).survey(plan.batch, finished)) as replays:
                 for n, replay in enumerate(replays):
                     if [getattr(replay, "digest", None)] != self._digests[n : n + 1]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from workbench.formats import Array
-from workbench.metrics import Errors, Status
 from workbench.ops import Call, chunks
 from workbench.references import find_truth
+from workbench.tables.scoring import Errors, Status
 
 OVER_LIMIT, NON_MONOTONIC = "over_max_ulp", "non_monotonic"
 _STATUSES = [each for each in Status if each not in (Status.correct, Status.inexact)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.contracts import VERDICTS, Verdict
 from workbench.formats import Array
-from workbench.metrics import STATUSES, Errors
+from workbench.tables.scoring import STATUSES, Errors
 
 # A bin's witnesses: its worst row by each of these, then its first row of each status,
 # then its first row outside the contract.

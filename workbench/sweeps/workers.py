@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -13,18 +14,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench.exceptions import BadInput, DeviceError
-from workbench.sampling import Batch
-from workbench.sweeps.surveying import Findings, Surveyor
+from workbench.interruption import heed
+from workbench.sweeps.batches import Findings, Measurer
+from workbench.sweeps.sampling import Batch
 
 T = TypeVar("T")
-_IDLE: dict[tuple[int, int], Executor] = {}
+_IDLE: dict[tuple[int, int], tuple[Executor, threading.Event]] = {}
 
 
 @dataclass(frozen=True)
 class Workers:
     executor: Executor
     count: int
-    surveyor: Surveyor
+    measurer: Measurer
     machine: Mapping[str, Any]  # of the workers, which need not be this process's
 
     def survey(
@@ -34,7 +36,7 @@ class Workers:
         pending: deque[Future[Any]] = deque()
         try:
             for key in keys:
-                pending.append(self.executor.submit(_survey, self.surveyor, make, key))
+                pending.append(self.executor.submit(_survey, self.measurer, make, key))
                 if len(pending) > 8 * self.count:
                     yield self._checked(*pending.popleft().result())
             while pending:
@@ -52,8 +54,8 @@ class Workers:
         return found
 
 
-def _survey(surveyor: Surveyor, make: Callable[[T], Batch], key: T) -> tuple[Any, ...]:
-    return socket.gethostname(), surveyor.machine(), surveyor.survey(make(key))
+def _survey(measurer: Measurer, make: Callable[[T], Batch], key: T) -> tuple[Any, ...]:
+    return socket.gethostname(), measurer.machine(), measurer.survey(make(key))
 
 
 def describe(machine: Mapping[str, Any]) -> str:
@@ -62,21 +64,21 @@ def describe(machine: Mapping[str, Any]) -> str:
 
 
 @contextmanager
-def hired(workers: Any, surveyor: Surveyor) -> Iterator[Workers]:
+def hired(workers: Any, measurer: Measurer) -> Iterator[Workers]:
     """`workers` is a number of threads, None for one per core, or a Dask Client."""
     if hasattr(workers, "get_executor"):
         count = max(sum(workers.nthreads().values()), 1)
         with workers.get_executor(pure=False) as executor:
-            yield Workers(executor, count, surveyor, executor.submit(surveyor.machine).result())
+            yield Workers(executor, count, measurer, executor.submit(measurer.machine).result())
         return
     count = _cores() if workers is None else workers
     if not isinstance(count, Integral) or count < 1:
         raise BadInput(f"workers must be a positive number or a Dask Client, not {workers!r}.")
-    machine = surveyor.machine()
+    machine = measurer.machine()
     # One more thread waits for the device while the others score.
     waits = any(each["backend"].startswith("webgpu") for each in machine["labels"])
     with _threads(int(count) + waits) as executor:
-        yield Workers(executor, int(count), surveyor, machine)
+        yield Workers(executor, int(count), measurer, machine)
 
 
 @contextmanager
@@ -86,14 +88,16 @@ def _threads(count: int) -> Iterator[Executor]:
     # batch's arrays go back to the system, and their page faults cost a fifth of the time.
     np.empty(2**25 - 2**13, np.uint8)
     key = (os.getpid(), count)  # a fork has none of its parent's threads
-    pool = _IDLE.pop(key, None) or ThreadPoolExecutor(count, thread_name_prefix="sweep")
+    stop = threading.Event()
+    pool, stop = _IDLE.pop(key, None) or (ThreadPoolExecutor(count, "sweep", heed, (stop,)), stop)
     _IDLE.clear()  # those threads end, and leave their heaps to these
     try:
         yield pool
     except BaseException:
+        stop.set()
         pool.shutdown()
         raise
-    _IDLE[key] = pool
+    _IDLE[key] = pool, stop
 
 
 def _cores() -> int:

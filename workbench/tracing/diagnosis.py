@@ -7,8 +7,8 @@ import numpy as np
 
 from workbench.formats import Array, FloatFormat
 from workbench.formulas import CONDITIONS
-from workbench.metrics import Status
 from workbench.ops.exact import Context, Real
+from workbench.tables.scoring import Status
 from workbench.tracing.stepping import Step
 
 EVENTS = (

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends import Method, prepare_runners
-from workbench.backends.numpy_backend import constant, convert
+from workbench.backends import prepare_runners
 from workbench.formats import FLOAT64, Array, FloatFormat
-from workbench.formulas import CONDITIONS, Expression, fold
-from workbench.measurement import score_rows
-from workbench.metrics import Errors
-from workbench.ops import INPUT_NAMES, Call, find_op, make_call
+from workbench.formulas import CONDITIONS, Step, fold
+from workbench.kernels.conversions import constant, convert
+from workbench.ops import INPUT_NAMES, Call, Method, find_op, make_call
 from workbench.ops.exact import Context, Real
 from workbench.references import find_truth
+from workbench.tables.error_tables import score_rows
+from workbench.tables.scoring import Errors
 from workbench.tracing.unrounded import unrounded_step
 
 _SPELLINGS = {
@@ -53,12 +53,12 @@ class Stepper:
     compute: FloatFormat
     mp: Context
 
-    def run(self, root: Expression, call: Call, operands: Sequence[Array]) -> list[Step]:
+    def run(self, root: Step, call: Call, operands: Sequence[Array]) -> list[Step]:
         """Operands come before their users, and the result is last."""
         steps: list[Step] = []
         count, computed = len(operands[0]), 0
 
-        def visit(step: Expression, before: Sequence[Step]) -> Step:
+        def visit(step: Step, before: Sequence[Step]) -> Step:
             nonlocal computed
             if step.name == "input":
                 given = call.formats[step.value].widen(operands[step.value]).astype(np.float64)

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.backends import prepare_runners, read_method
+from workbench.backends import prepare_runners
 from workbench.backends.catalogue import find_backend
 from workbench.backends.interpreter import Interpreter
-from workbench.backends.numpy_backend import convert
 from workbench.exceptions import Unsupported
 from workbench.formats import Array, FloatFormat, find_format
 from workbench.formulas import Formula
-from workbench.metrics import Status
-from workbench.ops import ELEMENTWISE, INPUT_NAMES, Call, bind, merge_attrs
+from workbench.kernels.conversions import convert
+from workbench.ops import INPUT_NAMES, Call, Method, bind, merge_attrs
 from workbench.ops.exact import Context, Real
 from workbench.ops.lowering import steps_of
 from workbench.references import find_truth
-from workbench.results import labelled_frame
+from workbench.tables.frames import labelled_frame
+from workbench.tables.scoring import Status
 from workbench.tracing.diagnosis import (
     HARMFUL_ULPS,
     bits_lost,
@@ -60,10 +60,10 @@ def trace(
     name, found, _ = find_backend(backend)
     if not isinstance(found, Interpreter):
         raise Unsupported(f"The backend {name} runs whole ops, so it has no steps to trace.")
-    (runner,) = prepare_runners(call, backend, kernel, read_method(call, compute, None, None))
+    (runner,) = prepare_runners(call, backend, kernel, Method.read(compute))
     working = find_format(runner.labels["compute"])
     are_floats = isinstance(working, FloatFormat) and isinstance(call.out_format, FloatFormat)
-    if call.op.kind is not ELEMENTWISE or not are_floats:
+    if not call.op.is_elementwise or not are_floats:
         raise Unsupported("A trace follows an elementwise op on floats.")
     assert isinstance(working, FloatFormat)
 

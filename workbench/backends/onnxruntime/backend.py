@@ -1,19 +1,23 @@
 """The `onnxruntime` backend: whole ops, as an execution provider's own kernels."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from workbench.backends.base import Method, Runner
+from workbench.backends.base import Runner
 from workbench.backends.cpu import processor_name
-from workbench.backends.function import reported_labels
-from workbench.backends.numpy_backend import convert
-from workbench.backends.onnxruntime.nodes import Node, find_node
+from workbench.backends.onnxruntime.nodes import Operator, find_operator
 from workbench.backends.onnxruntime.sessions import CPU, DType, Session, load_session, runtime
 from workbench.exceptions import BadInput, Unsupported, unknown_name
-from workbench.formats import FLOAT32, Array, FloatFormat, Format, common_format, find_format
-from workbench.ops import Accumulating, Call, Layout
+from workbench.formats import FLOAT32, Array, FloatFormat, Format, find_format
+from workbench.formulas.folds import moved
+from workbench.formulas.shapes import as_rows, from_rows
+from workbench.kernels.conversions import convert
+from workbench.ops import Call, Layout, Method
+from workbench.ops.method import natural_format
+from workbench.ops.tensor.normalization import layer_axes, over_axes
 
 _BOOL = np.dtype(np.bool_)
 _SUFFIX = "ExecutionProvider"
@@ -45,7 +49,7 @@ class OnnxRuntime:
                 "onnxruntime makes its own choice of accumulate=, order= and input_precision=."
             )
         compute = _compute_format(call, method.compute)
-        node = find_node(call, compute)
+        node = find_operator(call, compute)
         taken, returned = _dtypes(call, node, compute)
         dtypes = (*taken, *(each.dtype for each in node.constants))
         try:
@@ -63,14 +67,13 @@ class OnnxRuntime:
             sent = [_converted(x, dtype) for x, dtype in zip(inputs, taken, strict=True)]
             values = session.run([*sent, *node.constants], returned, shape)
             if call.op.name == "layer_normalization":
-                assert isinstance(call.op.kind, Accumulating)
-                values = call.op.kind.flatten(values, data.operands, call.attrs)
+                values = from_rows(values, sorted(_layer_axes(call)), data.shape)
             return convert(values.view(np.uint8) if node.gives_bool else values, out).ravel()
 
         is_whole = sum(step.op_type != "Cast" for step in session.steps) <= 1
-        labels = reported_labels(call, method, "builtin" if is_whole else "expanded")
-        used = _format_used(call, session, compute, method.compute)
-        return Runner(run, {**labels, **self.device_labels, "compute": used.name})
+        used = replace(method, compute=_format_used(call, session, compute, method.compute))
+        labels = {**self.device_labels, "kernel": "builtin" if is_whole else "expanded"}
+        return Runner(run, used, labels | used.labels(call))
 
 
 def _converts(call: Call) -> bool:
@@ -78,16 +81,14 @@ def _converts(call: Call) -> bool:
 
 
 def _compute_format(call: Call, asked: Format | None) -> Format:
-    natural = call.op.mixed.compute(call) if call.op.mixed else common_format(call.formats)
+    natural = natural_format(call)
     if _converts(call) and asked not in (None, natural):
         raise Unsupported(
             f"onnxruntime runs {call.op.name} in its own formats; leave compute= out."
         )
     if asked is not None and type(asked) is not type(natural):
         raise BadInput(f"compute= cannot be {asked} for {natural} inputs.")
-    if isinstance(natural, FloatFormat) or call.op.mixed or call.op.converts:
-        return asked or natural
-    return asked or common_format([natural, call.out_format])  # a widening op must not wrap early
+    return asked or natural
 
 
 def _format_used(call: Call, session: Session, compute: Format, asked: Format | None) -> Format:
@@ -99,7 +100,7 @@ def _format_used(call: Call, session: Session, compute: Format, asked: Format | 
     return FLOAT32
 
 
-def _dtypes(call: Call, node: Node, compute: Format) -> tuple[list[DType], DType]:
+def _dtypes(call: Call, node: Operator, compute: Format) -> tuple[list[DType], DType]:
     """Those in which the node takes the op's inputs, and returns its result."""
     if _converts(call):
         taken = [each.dtype for each in call.formats]
@@ -118,6 +119,10 @@ def _missing_affine(call: Call) -> Sequence[int]:
     return (1, 0)[call.op.arity - 1 :] if call.op.name.endswith("_normalization") else ()
 
 
+def _layer_axes(call: Call) -> list[int]:
+    return layer_axes(len(call.shape), call.attrs["axes"], call.attrs["axis"])
+
+
 def _inputs(call: Call, data: Layout) -> tuple[Sequence[Array], tuple[int, ...]]:
     """The node's inputs, and its result's shape."""
     inputs, missing = list(data.inputs), _missing_affine(call)
@@ -126,8 +131,10 @@ def _inputs(call: Call, data: Layout) -> tuple[Sequence[Array], tuple[int, ...]]
             raise Unsupported("ONNX's Clip takes one lower and one upper bound.")
         inputs[1:] = [np.resize(each, ()) for each in inputs[1:]]
     if call.op.name == "layer_normalization":  # ONNX's axes must be the last, so they are moved
-        assert isinstance(call.op.kind, Accumulating)
-        rows = call.op.kind.terms(data.operands, call.attrs)
+        axes, shape = _layer_axes(call), data.shape
+        lined_up = (over_axes(each, call.inputs[0], axes) for each in call.inputs[1:])
+        spread = [inputs[0], *(moved(each, inputs) for each in lined_up)]
+        rows = [as_rows(np.broadcast_to(each, shape), sorted(axes)) for each in spread]
         return [*rows, *(np.full(rows[0].shape[1], each) for each in missing)], rows[0].shape
     if call.op.name.endswith("_normalization"):
         channels = inputs[0].shape[1:2] or (1,)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.backends.numpy_backend import constant
 from workbench.backends.onnxruntime.sessions import element_type
 from workbench.exceptions import Unsupported
 from workbench.formats import Array, Format
-from workbench.ops import REDUCTION, Call
+from workbench.kernels.conversions import constant
+from workbench.ops import Call
 
 _SAME_NAME = (
     "abs neg sign floor ceil round min max add sub mul div reciprocal sqrt pow exp log "
@@ -45,7 +45,7 @@ _LOGICAL = ("And", "Or", "Xor", "Not")
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 
 
-class Node(NamedTuple):
+class Operator(NamedTuple):
     operator: str
     attributes: dict[str, Any]
     constants: tuple[Array, ...] = ()  # inputs that follow the op's own
@@ -58,24 +58,26 @@ class Node(NamedTuple):
         return self.operator in _LOGICAL + _COMPARISONS
 
 
-def find_node(call: Call, compute: Format) -> Node:
+def find_operator(call: Call, compute: Format) -> Operator:
     name, attrs = call.op.name, dict(call.attrs)
-    if name not in _OPERATORS:
+    if name not in _OPERATORS or call.op.scope is not None:
         raise Unsupported(f"There is no {name} on onnxruntime.")
     operator = _OPERATORS[name]
-    if call.op.kind is REDUCTION:
+    if name.startswith("reduce_"):
         axes = attrs["axes"]
         options = {"keepdims": attrs["keepdims"], "noop_with_empty_axes": axes is not None}
-        return Node(operator, options, (np.array(axes or [], np.int64),))
+        return Operator(operator, options, (np.array(axes or [], np.int64),))
     match name:
         case "clamp" if attrs:
-            return Node(operator, {}, tuple(constant(each, compute) for each in call.parameters))
+            return Operator(
+                operator, {}, tuple(constant(each, compute) for each in call.parameters)
+            )
         case "cast":
             attrs["to"] = element_type(call.out_format.dtype)
         case "cumulative_sum":
-            return Node(operator, attrs, (np.array(attrs.pop("axis"), np.int64),))
+            return Operator(operator, attrs, (np.array(attrs.pop("axis"), np.int64),))
         case "layer_normalization":  # it is sent as rows
-            return Node(operator, call.settings)
+            return Operator(operator, {"epsilon": attrs["epsilon"]})
         case "instance_normalization" | "batch_normalization" if attrs.pop("axis") != 1:
             raise Unsupported(f"ONNX's {operator} has its channels on axis 1.")
         case "quantize_linear" if attrs.pop("rounding") != "nearest_even":
@@ -83,4 +85,4 @@ def find_node(call: Call, compute: Format) -> Node:
         case "quantize_linear" | "dequantize_linear":
             attrs["output_dtype"] = element_type(call.out_format.dtype)
     attrs = {_RENAMED.get(key, key): value for key, value in attrs.items()}
-    return Node(operator, attrs | _FIXED_ATTRIBUTES.get(name, {}))
+    return Operator(operator, attrs | _FIXED_ATTRIBUTES.get(name, {}))

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from workbench.backends.interpreter import Interpreter
-from workbench.backends.numpy_backend import convert
-from workbench.backends.orders import MOST_TURNS, Loop, Terms, Totals
 from workbench.backends.webgpu.device import find_adapter
-from workbench.backends.webgpu.loop_shader import STATE, loop_shader
-from workbench.backends.webgpu.shader import carrier, map_shader, templates
 from workbench.formats import FLOAT16, FLOAT32, FLOAT64, Array, Format, IntegerFormat, find_format
-from workbench.formulas import Expression
+from workbench.formulas import Step
+from workbench.kernels.conversions import convert
+from workbench.kernels.orders import Loop, Terms, Totals
+from workbench.kernels.wgsl import carrier, map_shader, templates
+from workbench.kernels.wgsl_loops import STATE, loop_shader
+from workbench.ops.method import MOST_TURNS
 
 
 class WebGpu(Interpreter):
@@ -38,7 +39,7 @@ class WebGpu(Interpreter):
         return templates(compute)
 
     def map(
-        self, root: Expression, arrays: Sequence[Array], compute: Format, out_format: Format
+        self, root: Step, arrays: Sequence[Array], compute: Format, out_format: Format
     ) -> Array:
         inputs, out = [self._sent_as(each.dtype) for each in arrays], self._sent_as(out_format)
         source = map_shader(root, inputs, compute, out)

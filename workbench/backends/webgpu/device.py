@@ -14,8 +14,8 @@ import numpy as np
 from workbench.backends.webgpu import counting
 from workbench.exceptions import BadInput, DeviceError
 from workbench.formats import Array
+from workbench.kernels.wgsl import WORKGROUP_SIZE
 
-WORKGROUP_SIZE = 256
 MOST_WORKGROUPS = 65_535
 _FEATURES = {
     "shader-f16": ("float16",),

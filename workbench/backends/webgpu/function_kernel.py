@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.backends.base import Method, Runner
-from workbench.backends.numpy_backend import constant, convert
+from workbench.backends.base import Runner
 from workbench.backends.webgpu.backend import WebGpu
 from workbench.backends.webgpu.declarations import SCALARS, Declarations, Signature
-from workbench.backends.webgpu.device import WORKGROUP_SIZE, Job
-from workbench.backends.webgpu.shader import carrier
+from workbench.backends.webgpu.device import Job
 from workbench.backends.webgpu.source import Wgsl
 from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import FLOAT32, Array, Format, common_format
-from workbench.ops import ELEMENTWISE, Call, Layout
+from workbench.kernels.conversions import constant, convert
+from workbench.kernels.wgsl import WORKGROUP_SIZE, carrier
+from workbench.ops import Call, Layout, Method
 
 _TYPE_NAMES = {each: name for name, each in SCALARS.items()}
 _ENTRY_POINT = "workbench_main"
@@ -22,7 +22,7 @@ _ENTRY_POINT = "workbench_main"
 
 class FunctionKernel(Wgsl):
     def prepare(self, backend: WebGpu, call: Call, method: Method) -> Runner:
-        if call.op.kind is not ELEMENTWISE:
+        if not call.op.is_elementwise:
             raise Unsupported(
                 f"{call.op.name} is not elementwise, so its kernel must be a whole shader; "
                 "pass bindings= and workgroups= to wb.wgsl."
@@ -32,7 +32,7 @@ class FunctionKernel(Wgsl):
         function, signature = self._find_function(call, declared)
         types = [*signature.parameters.values(), signature.returns]
         *taken, returned = (self._scalar(declared, each) for each in types)
-        labels = self._labels(backend, call, method, taken[: call.op.arity], returned)
+        method, labels = self._checked(backend, call, method, taken[: call.op.arity], returned)
         source += _entry(declared, function, types)
         if "f16" in source and not re.search(r"\benable\b[^;]*\bf16\b", declared.code):
             source = "enable f16; " * backend.has_format(SCALARS["f16"]) + source
@@ -53,7 +53,7 @@ class FunctionKernel(Wgsl):
                 result[rows] = convert(self._run(backend, job), call.out_format)
             return result
 
-        return Runner(run, labels)
+        return Runner(run, method, labels)
 
     def _with_generic_type(self, backend: WebGpu, call: Call, method: Method) -> str:
         """Unless the source has a `T` of its own, that is the compute format."""

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.base import Method, Runner
-from workbench.backends.function import reported_labels
-from workbench.backends.numpy_backend import convert
+from workbench.backends.base import Runner
 from workbench.backends.webgpu.backend import WebGpu
 from workbench.backends.webgpu.declarations import Declarations
 from workbench.backends.webgpu.device import MOST_WORKGROUPS, Job, Slot
-from workbench.backends.webgpu.shader import carrier
 from workbench.backends.webgpu.source import Wgsl
 from workbench.exceptions import BadInput
 from workbench.formats import Array, FloatFormat, Format, IntegerFormat
-from workbench.ops import ELEMENTWISE, INPUT_NAMES, Call, Layout
+from workbench.kernels.conversions import convert
+from workbench.kernels.wgsl import carrier
+from workbench.ops import INPUT_NAMES, Call, Layout, Method
 
 _VECTOR_BYTES = 16
 _MARKER = 0x5A
@@ -43,8 +42,8 @@ class ShaderKernel(Wgsl):
         slots = [self.inputs[name] for name in names]
         taken = [self._element(*pair) for pair in zip(slots, call.formats, strict=True)]
         returned = self._element(self.result, call.out_format)
-        labels = self._labels(backend, call, method, taken, returned)
-        is_elementwise = call.op.kind is ELEMENTWISE
+        method, labels = self._checked(backend, call, method, taken, returned)
+        is_elementwise = call.op.is_elementwise
 
         def dispatch(inputs: Sequence[Array], shape: tuple[int, ...]) -> Array:
             count = math.prod(shape)
@@ -83,7 +82,7 @@ class ShaderKernel(Wgsl):
                 return dispatch(data.operands, data.operands[0].shape)
             return dispatch(data.inputs, data.shape)
 
-        return Runner(run, reported_labels(call, method, self.name) | labels)
+        return Runner(run, method, labels)
 
     def _element(self, slot: Slot, given: Format) -> Format:
         """The format in which a buffer travels: the one declared, where that can be read."""

@@ -3,15 +3,15 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from workbench.backends.base import Method, Runner
+from workbench.backends.base import Runner
 from workbench.backends.webgpu.backend import WebGpu
 from workbench.backends.webgpu.device import Job, ShaderError
 from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import Array, FloatFormat, Format, IntegerFormat, common_format
-from workbench.ops import Call
+from workbench.ops import Call, Method
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +26,9 @@ class Wgsl(ABC):
     def prepare(self, backend: WebGpu, call: Call, method: Method) -> Runner:
         """Raises Unsupported if the kernel's types do not suit the call or the adapter."""
 
-    def _labels(
+    def _checked(
         self, backend: WebGpu, call: Call, method: Method, taken: Sequence[Format], returned: Format
-    ) -> dict[str, Any]:
+    ) -> tuple[Method, dict[str, Any]]:
         """Check the formats in which the kernel takes its inputs and returns its result."""
         for each in (*taken, returned):
             if not backend.has_format(each):
@@ -44,7 +44,10 @@ class Wgsl(ABC):
                 )
         if type(returned) is not type(call.out_format):
             raise Unsupported(f"{self.origin} returns {returned}, but {call.out_format} is due.")
-        return {**backend.device_labels, "kernel": self.name, "compute": compute.name}
+        if method.input_precision:
+            raise Unsupported(f"input_precision= is emulated on numpy, not in {self.origin}.")
+        method = replace(method, compute=compute)
+        return method, {**backend.device_labels, "kernel": self.name, **method.labels(call)}
 
     def _run(self, backend: WebGpu, job: Job) -> Array:
         try:

@@ -1,0 +1,1 @@
+"""ONNX and WebNN, read into formulas."""

@@ -1,0 +1,154 @@
+"""Which operand of an op each named input is."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from workbench.exceptions import BadInput, Unsupported
+from workbench.fixtures.formats.documents import listed
+from workbench.fixtures.formats.records import Step, Tensor
+from workbench.ops import OPS, find_op
+
+_FIRST, _SECOND, _THIRD = "a x input data lhs left first", "b y other rhs right second", "c z third"
+_X, _SCALE, _BIAS = "x input data", "scale gamma weight w", "bias b beta"
+_QUOTIENT = (f"{_FIRST} numerator dividend", f"{_SECOND} denominator divisor")
+_QUANTIZED = (
+    _X,
+    f"scale {_SECOND} x_scale y_scale",
+    f"zero_point {_THIRD} x_zero_point y_zero_point",
+)
+# The names of each operand, in the op's order. Letter case and underscores do not count.
+_SIGNATURES: Mapping[str, Sequence[str]] = {
+    **dict.fromkeys(("div", "fmod", "Mod"), _QUOTIENT),
+    **dict.fromkeys(("quantize_linear", "dequantize_linear"), _QUANTIZED),
+    **dict.fromkeys(
+        ("layer_normalization", "instance_normalization"), (_X, f"{_SCALE} y", f"{_BIAS} z")
+    ),
+    "batch_normalization": (
+        *(_X, _SCALE, _BIAS),
+        *("mean input_mean running_mean", "variance var input_var running_var"),
+    ),
+    "sub": (f"{_FIRST} minuend", f"{_SECOND} subtrahend"),
+    "pow": (f"{_FIRST} base", f"{_SECOND} exponent"),
+    "atan2": ("a y input lhs left first numerator", "b x other rhs right second denominator"),
+    "prelu": (_FIRST, f"slope {_SECOND} alpha weight"),
+    "clamp": (_FIRST, f"min {_SECOND} min_value lo low", f"max {_THIRD} max_value hi high"),
+    "where": ("condition cond", "true_value x a", "false_value y b"),
+    "gemm": (_FIRST, _SECOND, f"{_THIRD} bias"),
+    "CastLike": (_FIRST, f"target_type {_SECOND} like"),
+}
+_COMMUTATIVE = "Sum add mul min max hypot vecdot equal not_equal logical_and logical_or logical_xor"
+
+
+def _op_name(step: Step) -> str | None:
+    """None for an op that cannot be run, whatever its operands."""
+    name = step.op.rpartition(".")[2]
+    if name == "Sum" or name in _SIGNATURES:
+        return name
+    try:
+        return find_op(name).name
+    except BadInput:
+        return None
+
+
+def _signature(op: str) -> Sequence[str]:
+    return _SIGNATURES.get(op, (_FIRST, _SECOND, _THIRD))
+
+
+def _position(op: str, role: str) -> int | None:
+    key = role.lower().replace("_", "")
+    spellings = (names.replace("_", "").split() for names in _signature(op))
+    return next((n for n, names in enumerate(spellings) if key in names), None)
+
+
+def _ambiguous(step: Step, op: str) -> BadInput:
+    usual = [names.split()[0] for names in _signature(op)]
+    if op not in _SIGNATURES:
+        usual = [chr(ord("a") + n) for n in range(min(len(step.inputs), 26))]
+    return BadInput(
+        f"Which operand of {step.op} is which cannot be told from the inputs "
+        f"{', '.join(step.inputs)}. In order, its operands are named {', '.join(usual)}."
+    )
+
+
+def bound_by_name(step: Step, tensors: dict[str, Tensor]) -> Step:
+    """The step with its inputs in the op's order, for a format in which they have none."""
+    if (op := _op_name(step)) is None or op in _COMMUTATIVE.split():
+        return step
+    if op.endswith("_normalization"):
+        return _normalization(step, op, tensors)
+    records = [each for each in OPS if each.name == op]
+    attributes = {
+        spelling
+        for record in records
+        for name, attribute in record.attributes.items()
+        for spelling in (name, *attribute.aliases)
+    }
+    roles = [role for role in step.inputs if role not in attributes]
+    if records and not any(each.is_variadic or each.arity >= len(roles) for each in records):
+        return step  # an input too many, which is reported when the step is run
+    if op == "clamp" and len(step.inputs) == 3:  # with both limits, they are operands
+        roles = list(step.inputs)
+    if (ordered := _in_order(op, roles)) is None:
+        raise _ambiguous(step, op)
+    return replace(step, inputs={role: step.inputs[role] for role in (*ordered, *step.inputs)})
+
+
+def _in_order(op: str, roles: Sequence[str]) -> Sequence[str] | None:
+    if len(roles) < 2:
+        return roles
+    if op == "atan2" and [role.lower() for role in roles] == ["x", "y"]:
+        return None  # atan2(y, x) by custom, but in tables x is the first operand of every op
+    places = {_position(op, role): role for role in roles}
+    if places.keys() == set(range(len(roles))):
+        return [places[n] for n in range(len(roles))]
+    numbered = [re.fullmatch(r"(\D*)(\d{1,9})", role) for role in roles]
+    numbers = {(each[1], int(each[2])): each[0] for each in numbered if each}
+    if len(numbers) == len(roles) and len({stem for stem, _ in numbers}) == 1:
+        return [numbers[key] for key in sorted(numbers)]
+    # Published tests of concat count through the alphabet, and skip the output's letter.
+    is_lettered = op == "concat" and all(re.fullmatch("[a-z]", role) for role in roles)
+    return sorted(roles) if is_lettered and "a" in roles else None
+
+
+def _normalization(step: Step, op: str, tensors: dict[str, Tensor]) -> Step:
+    """A scale or a bias may be left out, so the count of inputs does not say which they are."""
+    places = {_position(op, role): name for role, name in step.inputs.items()}
+    needed = {0, 3, 4} if op == "batch_normalization" else {0}
+    if None in places or len(places) < len(step.inputs) or not needed <= places.keys():
+        raise _ambiguous(step, op)
+    roles = enumerate(names.split()[0] for names in _signature(op))
+    named = {role: places[n] for n, role in roles if n in places}
+    return _with_scale_and_bias(replace(step, inputs=named), tensors)
+
+
+def bound_by_position(step: Step, tensors: dict[str, Tensor]) -> Step:
+    """For WebNN, where only options go by name. The other names must not contradict the order."""
+    if (op := _op_name(step)) is None or op in _COMMUTATIVE.split():
+        return step
+    is_normalization = op.endswith("_normalization")
+    roles = [x for x in step.inputs if not (is_normalization and x in ("scale", "bias"))]
+    places = [place for role in roles if (place := _position(op, role)) is not None]
+    count = 3 if op == "batch_normalization" else 1
+    if places != sorted(places) or (is_normalization and len(roles) != count):
+        raise _ambiguous(step, op)
+    return _with_scale_and_bias(step, tensors) if is_normalization else step
+
+
+def _with_scale_and_bias(step: Step, tensors: dict[str, Tensor]) -> Step:
+    """In ONNX's order. `tensors` gain ones for a scale, or zeros for a bias, that must be there."""
+    affine = {role: step.inputs[role] for role in ("scale", "bias") if role in step.inputs}
+    others = [(role, name) for role, name in step.inputs.items() if role not in affine]
+    if len(affine) == 1 and ("bias" in affine or len(others) > 1):
+        role, value = ("scale", 1.0) if "bias" in affine else ("bias", -0.0)
+        like = first_input(replace(step, inputs=affine), tensors)
+        affine[role] = name = f"{step.outputs[0]} {role}"
+        tensors[name] = listed(like.dtype, like.shape, [value], repeats=True)
+    inputs = dict([*others[:1], *sorted(affine.items(), reverse=True), *others[1:]])
+    return replace(step, inputs=inputs)
+
+
+def first_input(step: Step, tensors: Mapping[str, Tensor]) -> Tensor:
+    if (name := next(iter(step.inputs.values()), None)) is None or name not in tensors:
+        raise Unsupported(f"This {step.op} needs a shape that only running the graph would give.")
+    return tensors[name]

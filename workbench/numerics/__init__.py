@@ -1,0 +1,1 @@
+"""Arithmetic that knows its own error. Nothing here knows an op."""

@@ -1,0 +1,299 @@
+"""Elementary functions on narrow balls, to about 2^-84. Of a wide ball they know nothing."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache
+from itertools import cycle, islice
+
+import gmpy2
+import numpy as np
+
+from workbench.formats import Array
+from workbench.numerics import ball_steps as one
+from workbench.numerics.ball_steps import is_number, is_wide, load, pick, put
+from workbench.numerics.balls import Ball, piecewise
+from workbench.numerics.error_free import (
+    clamp,
+    compiled,
+    fma,
+    inlined,
+    power_of_two,
+    two_product,
+    two_sum,
+)
+from workbench.numerics.taylor import DEGREE, Number, Taylor
+
+with gmpy2.context(precision=1400):
+    _PI, _LN2 = (
+        Fraction(*map(int, x.as_integer_ratio())) for x in (gmpy2.const_pi(), gmpy2.log(2))
+    )
+    PI, LN2, LN10 = _PI, _LN2, Fraction(*map(int, gmpy2.log(10).as_integer_ratio()))
+
+_FACTORIALS = [math.factorial(k) for k in range(DEGREE + 1)]
+_LARGEST_EXP_ARGUMENT = 2.0**30
+
+
+def _in_floats(value: Fraction, count: int) -> tuple[float, ...]:
+    head = float(value)
+    return (head, *_in_floats(value - Fraction(head), count - 1)) if count else ()
+
+
+_LN2_PARTS, _QUARTER_TURN = _in_floats(LN2, 3), _in_floats(PI / 2, 2)
+
+
+def _of_derivatives(first: Number, derivatives: list[Number]) -> list[Number]:
+    """The series of a function whose derivatives repeat."""
+    repeating = islice(cycle(derivatives), DEGREE)
+    return [
+        first,
+        *(x / factorial for x, factorial in zip(repeating, _FACTORIALS[1:], strict=True)),
+    ]
+
+
+def _sin_series(a: Number) -> list[Number]:
+    sine, cosine = gmpy2.sin_cos(a)
+    return _of_derivatives(sine, [cosine, -sine, -cosine, sine])
+
+
+def _riccati_series(value: Number, sign: int) -> list[Number]:
+    """Of y' = 1 + sign y^2: the tangent and its hyperbolic twin."""
+    c = [value]
+    for k in range(DEGREE):
+        c.append(((k == 0) + sign * gmpy2.fsum(map(gmpy2.mul, c, c[::-1]))) / (k + 1))
+    return c
+
+
+def _atan_series(a: Number) -> list[Number]:
+    slopes = [0, 1 / (1 + a * a)]  # from (1 + x^2) y' = 1
+    for _ in range(DEGREE - 1):
+        slopes.append(-(2 * a * slopes[-1] + slopes[-2]) * slopes[1])
+    return [gmpy2.atan(a), *(slopes[k] / k for k in range(1, DEGREE + 1))]
+
+
+def _erf_series(a: Number) -> list[Number]:
+    slopes = [0, 2 * gmpy2.exp(-a * a) / gmpy2.sqrt(gmpy2.const_pi())]  # from y'' = -2 x y'
+    for k in range(1, DEGREE):
+        slopes.append(-2 * (a * slopes[-1] + slopes[-2]) / k)
+    return [gmpy2.erf(a), *(slopes[k] / k for k in range(1, DEGREE + 1))]
+
+
+def _erfc_tail_series(a: Number) -> list[Number]:
+    """Of y = exp(x^2) erfc(x) in t = 1 / x, from t^3 y' = 2 t / sqrt(pi) - 2 y."""
+    # Each step divides by a^3, and cancels as many bits.
+    with gmpy2.context(precision=128 + 3 * DEGREE * (1 - gmpy2.get_exp(a))):
+        gain = 2 / gmpy2.sqrt(gmpy2.const_pi())
+        size = abs(a)  # the series is odd
+        c = [0, 0, gmpy2.exp(1 / size**2) * gmpy2.erfc(1 / size) * gmpy2.sign(a) if a else a]
+        for k in range(DEGREE):
+            if a:
+                known = (3 * a * a * k + 2) * c[-1] + 3 * a * (k - 1) * c[-2] + (k - 2) * c[-3]
+                c.append((gain * (a * (k == 0) + (k == 1)) - known) / (a**3 * (k + 1)))
+            else:
+                c.append((gain * (k == 0) - (k - 1) * c[-2]) / 2)
+    return c[2:]
+
+
+_expm1 = Taylor(-0.35, 0.35, lambda a: _of_derivatives(gmpy2.expm1(a), [gmpy2.exp(a)]))
+_log1p = Taylor(
+    -0.25,
+    0.5,
+    lambda a: [gmpy2.log1p(a), *(-((-1 / (1 + a)) ** k) / k for k in range(1, DEGREE + 1))],
+)
+_sin = Taylor(-math.pi / 2, math.pi / 2, _sin_series)
+_tan = Taylor(-math.pi / 4, math.pi / 4, lambda a: _riccati_series(gmpy2.tan(a), 1))
+_tanh = Taylor(-1, 1, lambda a: _riccati_series(gmpy2.tanh(a), -1))
+_atan = Taylor(-1, 1, _atan_series)
+_erf = Taylor(-1, 1, _erf_series)
+_erfc_tail = Taylor(0, 1, _erfc_tail_series)
+
+
+@compiled
+def _less_multiples_of_ln2(balls: Array) -> tuple[Array, Array]:
+    out, counts = np.empty(len(balls)), np.empty(len(balls) // 4)
+    for i in range(len(counts)):
+        ball = load(balls, i)
+        factor = power_of_two(ball[3])
+        x = clamp(ball[0] * factor, -_LARGEST_EXP_ARGUMENT, _LARGEST_EXP_ARGUMENT)
+        count = np.rint(x * (1 / _LN2_PARTS[0]))
+        first, first_error = two_product(count, _LN2_PARTS[0])
+        second, second_error = two_product(count, _LN2_PARTS[1])
+        rest, lost = two_sum(x - first, -first_error)
+        rest, lost_too = two_sum(rest, -second)
+        tail = (lost + lost_too) - fma(count, _LN2_PARTS[2], second_error)
+        low, high = fma(ball[1], factor, tail) - 2.0**-100, fma(ball[2], factor, tail) + 2.0**-100
+        reduced = rest, low if is_number(ball) else np.nan, high, 0.0
+        put(out, i, pick(count == 0, ball, reduced))
+        counts[i] = count
+    return out, counts
+
+
+@compiled
+def _exp_from(rests: Array, counts: Array, arguments: Array) -> Array:
+    out = np.empty(len(rests))
+    for i in range(len(counts)):
+        head, low, high, exponent = one.add((1.0, 0.0, 0.0, 0.0), load(rests, i))
+        x = load(arguments, i)
+        # Then the argument is past 2^30, and exp past 2 to that power.
+        is_extreme = (x[3] >= 30) & is_number(x) & (not is_wide(x))
+        vanishing, huge = (0.0, 0.0, 1.0, -(2.0**30)), (0.0, 1.0, np.inf, 2.0**30)
+        extreme = pick(x[0] < 0, vanishing, huge)
+        put(out, i, pick(is_extreme, extreme, (head, low, high, exponent + counts[i])))
+    return out
+
+
+def exp(x: Ball) -> Ball:
+    reduced, counts = _less_multiples_of_ln2(x.parts)
+    return Ball(_exp_from(_expm1(Ball(reduced)).parts, counts, x.parts))
+
+
+def expm1(x: Ball) -> Ball:
+    return piecewise(x.exponents < -2, _expm1, lambda x: exp(x) - 1, x)
+
+
+@compiled
+def _over_powers_of_two(balls: Array) -> tuple[Array, Array]:
+    """Each ball as `(1 + rest) * 2^count`, with a rest from -1/4 to 1/2."""
+    out, counts = np.empty(len(balls)), np.empty(len(balls) // 4)
+    for i in range(len(counts)):
+        head, low, high, exponent = ball = load(balls, i)
+        factor = 0.5 if head > 1.5 else 1.0
+        rest = head * factor - 1, low * factor, high * factor, 0.0
+        put(out, i, one.normalized(rest, is_number(ball) & (head > 0)))
+        counts[i] = exponent + (1.0 if head > 1.5 else 0.0)
+    return out, counts
+
+
+@compiled
+def _plus_multiples_of_ln2(balls: Array, counts: Array) -> Array:
+    out = np.empty(len(balls))
+    for i in range(len(counts)):
+        ball, count = load(balls, i), counts[i]
+        head, low, high = one.aligned(ball, 0.0)
+        multiple, error = two_product(count, _LN2_PARTS[0])
+        total, lost = two_sum(multiple, head)
+        tail = (lost + (low + high) / 2) + fma(count, _LN2_PARTS[1], error)
+        radius = (high - low) * 0.501 + abs(count) * 2.0**-100
+        total, tail = two_sum(total, tail)
+        found = one.rescaled((total, tail - radius, tail + radius, 0.0), is_number(ball))
+        put(out, i, pick(count == 0, ball, found))
+    return out
+
+
+def log(x: Ball) -> Ball:
+    rests, counts = _over_powers_of_two(x.parts)
+    return Ball(_plus_multiples_of_ln2(_log1p(Ball(rests)).parts, counts))
+
+
+def log1p(x: Ball) -> Ball:
+    return piecewise(x.exponents < -2, _log1p, lambda x: log(1 + x), x)
+
+
+@cache
+def _quarter_turns_per_step() -> Array:
+    """For each binade from 2^-2 up, 2 / pi times its ULP, modulo 4, to 212 bits."""
+    turns = (2 / PI * Fraction(2) ** (exponent - 52) % 4 for exponent in range(-2, 1024))
+    return np.array([_in_floats(each, 4) for each in turns])
+
+
+@inlined
+def _modulo_four(x: float) -> float:
+    return x - 4 * np.rint(x / 4)
+
+
+@compiled
+def _less_quarter_turns(
+    balls: Array, table: Array, phase: float, period: float
+) -> tuple[Array, Array]:
+    """Payne and Hanek's reduction of `x + phase pi / 2`, and whether it took an odd multiple."""
+    count = len(balls) // 4
+    out, are_odd, rates = np.empty(len(balls)), np.empty(count, np.bool_), np.empty(len(balls))
+    for i in range(count):
+        row = np.uint32(clamp(balls[4 * i + 3], -2.0, 1023.0) + 2)
+        put(rates, i, (table[row, 0], table[row, 1], table[row, 2], table[row, 3]))
+    for i in range(count):
+        ball, rate = load(balls, i), load(rates, i)
+        steps = ball[0] * 2.0**52
+        first, first_error = two_product(steps, rate[0])
+        second, second_error = two_product(steps, rate[1])
+        third, third_error = two_product(steps, rate[2])
+        turns, lost = two_sum(_modulo_four(first), first_error)
+        turns, lost_too = two_sum(turns, second)
+        multiple = np.rint((turns + phase) / period)
+        turns, lost_again = two_sum(turns, phase - multiple * period)
+
+        # What is left is under 2^-48, and is added up to 2^-148, since the turns may have cancelled.
+        small, a = two_sum(lost, lost_too)
+        small, b = two_sum(small, second_error)
+        small, c = two_sum(small, third)
+        small, d = two_sum(small, lost_again)
+        turns, small = two_sum(turns, small)
+        turns, small = two_sum(turns, small + fma(steps, rate[3], (a + b) + (c + d) + third_error))
+
+        angle, error = two_product(turns, _QUARTER_TURN[0])
+        tail = error + fma(small, _QUARTER_TURN[0], turns * _QUARTER_TURN[1])
+        radius, factor = abs(angle) * 2.0**-100 + 2.0**-145, power_of_two(ball[3])
+        low, high = fma(ball[1], factor, tail) - radius, fma(ball[2], factor, tail) + radius
+        is_known = is_number(ball) & (not is_wide(ball)) & (ball[3] >= -2) & (ball[3] <= 1023)
+        is_small = (ball[3] < -2) & (phase == 0)
+        put(out, i, pick(is_small, ball, (angle, low if is_known else np.nan, high, 0.0)))
+        are_odd[i] = (multiple != 2 * np.floor(multiple / 2)) & (not is_small)
+    return out, are_odd
+
+
+def _sine(x: Ball, quarter_turns: float) -> Ball:
+    reduced, is_odd = _less_quarter_turns(x.parts, _quarter_turns_per_step(), quarter_turns, 2.0)
+    return _sin(Ball(reduced)).negated_where(is_odd)
+
+
+def sin(x: Ball) -> Ball:
+    return _sine(x, 0.0)
+
+
+def cos(x: Ball) -> Ball:
+    def near_one(x: Ball) -> Ball:
+        half = _sin(x.ldexp(-1))
+        return 1 - (half * half).ldexp(1)
+
+    return piecewise(x.exponents < -2, near_one, lambda x: _sine(x, 1.0), x)
+
+
+def tan(x: Ball) -> Ball:
+    reduced, is_odd = _less_quarter_turns(x.parts, _quarter_turns_per_step(), 0.0, 1.0)
+    return piecewise(is_odd, lambda t: -1 / t, lambda t: t, _tan(Ball(reduced)))
+
+
+def odd(function: Callable[[Ball], Ball], x: Ball) -> Ball:
+    """An odd function, from its values at positive arguments."""
+    is_negative = x.is_negative
+    return function(x.negated_where(is_negative)).negated_where(is_negative)
+
+
+def even(function: Callable[[Ball], Ball], x: Ball) -> Ball:
+    return function(x.negated_where(x.is_negative))
+
+
+def tanh(x: Ball) -> Ball:
+    def saturating(x: Ball) -> Ball:
+        return 1 - 2 / (exp(x.ldexp(1)) + 1)
+
+    return piecewise(x.exponents < 0, _tanh, lambda x: odd(saturating, x), x)
+
+
+def atan(x: Ball) -> Ball:
+    return piecewise(x.exponents < 0, _atan, lambda x: odd(lambda x: PI / 2 - _atan(1 / x), x), x)
+
+
+def _erfc_from_one_up(x: Ball) -> Ball:
+    return exp(-(x * x)) * _erfc_tail(1 / x)
+
+
+def erf(x: Ball) -> Ball:
+    return piecewise(x.exponents < 0, _erf, lambda x: odd(lambda x: 1 - _erfc_from_one_up(x), x), x)
+
+
+def erfc(x: Ball) -> Ball:
+    def outer(x: Ball) -> Ball:
+        return piecewise(x.is_negative, lambda x: 2 - _erfc_from_one_up(-x), _erfc_from_one_up, x)
+
+    return piecewise(x.exponents < 0, lambda x: 1 - _erf(x), outer, x)

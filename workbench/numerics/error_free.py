@@ -1,0 +1,132 @@
+"""Pieces of compiled loops: float64 steps that lose nothing, and steps that round one way.
+
+They choose by conditional expressions and never branch, so that the loops are vectorised.
+"""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from workbench.formats import EXPONENT_BITS
+
+Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+inlined = numba.njit(forceinline=True, error_model="numpy")
+_SHARED = (Path(__file__), Path(__file__).with_name("ball_steps.py"))
+_DIGEST = f"{zlib.crc32(b''.join(each.read_bytes() for each in _SHARED)):x}"
+
+
+def compiled(function: Loop) -> Loop:
+    """Numba's cache sees a change only in a loop's own file, so its name covers the shared ones."""
+    function.__qualname__ += f"_{_DIGEST}"
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+@intrinsic
+def fma(typing_context: Any, x: Any, y: Any, z: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return builder.fma(*operands)
+
+    return numba.float64(numba.float64, numba.float64, numba.float64), generate
+
+
+@inlined
+def bits_of(value: float) -> int:
+    return np.float64(value).view(np.int64)  # type: ignore[return-value]
+
+
+@inlined
+def from_bits(bits: int) -> float:
+    return np.int64(bits).view(np.float64)
+
+
+@inlined
+def binade_of(value: float) -> float:
+    """The power of two at or below a normal magnitude."""
+    return from_bits(bits_of(value) & EXPONENT_BITS)
+
+
+@inlined
+def exponent_of(value: float) -> float:
+    # Laid under 2^52, the exponent's field reads as a float with no conversion.
+    return from_bits((bits_of(value) >> 52 & 0x7FF) | 0x433 << 52) - (2.0**52 + 1023)
+
+
+@inlined
+def power_of_two(exponent: float) -> float:
+    """For a whole exponent, which is brought into the normal range."""
+    return from_bits(bits_of(clamp(exponent, -1022.0, 1023.0) + (2.0**52 + 1023)) << 52)
+
+
+@inlined
+def scaled(value: float, exponent: float) -> float:
+    """`value * 2^exponent` with one rounding, for a value near 1."""
+    half = np.floor(exponent / 2)
+    return value * power_of_two(half) * power_of_two(exponent - half)
+
+
+@inlined
+def least(x: float, y: float) -> float:
+    return x if x < y else y
+
+
+@inlined
+def greatest(x: float, y: float) -> float:
+    return x if x > y else y
+
+
+@inlined
+def clamp(x: float, low: float, high: float) -> float:
+    return least(greatest(x, low), high)
+
+
+@inlined
+def two_sum(x: float, y: float) -> tuple[float, float]:
+    total = x + y
+    y_part = total - x
+    return total, (x - (total - y_part)) + (y - y_part)
+
+
+@inlined
+def two_product(x: float, y: float) -> tuple[float, float]:
+    product = x * y
+    return product, fma(x, y, -product)
+
+
+@inlined
+def _below(rounded: float, error: float) -> float:
+    return rounded - abs(rounded) * 2.0**-52 if error < 0 else rounded
+
+
+@inlined
+def add_down(x: float, y: float) -> float:
+    total, error = two_sum(x, y)
+    return _below(total, error)
+
+
+@inlined
+def add_up(x: float, y: float) -> float:
+    return -add_down(-x, -y)
+
+
+@inlined
+def mul_down(x: float, y: float) -> float:
+    """For the ends of intervals, where zero times infinity is zero."""
+    product, error = two_product(x, y)
+    return 0.0 if (x == 0) | (y == 0) else _below(product, error)
+
+
+@inlined
+def mul_up(x: float, y: float) -> float:
+    return -mul_down(-x, y)
+
+
+@inlined
+def div_down(x: float, positive: float) -> float:
+    quotient = x / positive
+    return 0.0 if x == 0 else _below(quotient, fma(-quotient, positive, x))

@@ -1,0 +1,155 @@
+"""Enclosing a matrix product: all of it roughly, or some of it without rounding.
+
+Both operands are stacks of rows, and an output is the inner product of a row of each. BLAS is
+trusted only to add the float64 products of each output, in some order.
+"""
+
+import math
+
+import numpy as np
+
+from workbench.formats import Array
+from workbench.numerics.balls import BALL, Ball
+from workbench.numerics.error_free import compiled
+from workbench.numerics.exact_sums import add_to_lanes, dot_rows
+
+_MOST_SLICES = 8
+# About how many times faster BLAS is per term than `dot_rows`, on matrices with sides this long.
+BLAS_ADVANTAGE = 64
+# Between this and its reciprocal, products and their sums neither overflow nor underflow.
+_TAME = 2.0**200
+
+
+def multiply(a: Array, b: Array, out: Array | None = None) -> Array:
+    return np.matmul(a, b.swapaxes(-1, -2), out=out)
+
+
+def _shape(a: Array, b: Array) -> tuple[int, ...]:
+    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2])
+
+
+def output_count(a: Array, b: Array) -> int:
+    return math.prod(_shape(a, b))
+
+
+def _tamed(x: Array) -> tuple[Array, Array]:
+    """`x` with zeros for the values that float64 steps may lose, and which rows had any."""
+    wild = ~np.isfinite(x)
+    if x.dtype == np.float64:
+        size = np.abs(x)
+        wild |= (size > _TAME) | ((size < 1 / _TAME) & (size > 0))
+    return np.where(wild, 0, x) if wild.any() else x, np.asarray(wild.any(axis=-1))
+
+
+def _of_either(rows: Array, columns: Array) -> Array:
+    return rows[..., :, None] | columns[..., None, :]
+
+
+def magnitudes(a: Array, b: Array) -> tuple[Array, float]:
+    """The sums of the products' magnitudes, and by what factor they may fall short."""
+    sizes, length = [np.abs(a), np.abs(b)], a.shape[-1]
+    is_large = min(a.shape[-2], b.shape[-2]) >= 256 and 256 <= length <= 2**16
+    if is_large and all(x.dtype == np.float32 and _is_moderate(x.ravel("K")) for x in sizes):
+        return multiply(*sizes), 1 + length * 2.0**-22  # float32 takes half the time
+    return multiply(*(x.astype(np.float64, copy=False) for x in sizes)), 1 + length * 2.0**-50
+
+
+@compiled
+def _is_moderate(sizes: Array) -> bool:
+    extremes = 0
+    for at in range(len(sizes)):
+        extremes += (sizes[at] > 2.0**50) | ((sizes[at] < 2.0**-60) & (sizes[at] > 0))
+    return extremes == 0
+
+
+def _middles_and_radii(x: Array) -> tuple[Array, Array | None]:
+    if x.dtype != BALL:
+        return x, None
+    ball = Ball.of(x)
+    middles, radii = ball.roughly()
+    # What is too small for float64 steps goes into the radius.
+    is_small = (np.abs(middles) < 1 / _TAME) & (ball.exponents > -(2.0**59))
+    radii = np.where(is_small, radii + 2 / _TAME, np.maximum(radii, np.abs(middles) / _TAME))
+    middles = np.where(radii < _TAME, np.where(is_small, 0.0, middles), np.nan)
+    return middles.reshape(x.shape), np.where(np.isnan(middles), 0.0, radii).reshape(x.shape)
+
+
+def in_float64(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """One float64 product of floats or balls, its radii, and its sums of magnitudes.
+
+    In any order, K terms are off by K roundings of their magnitudes.
+    """
+    (a, a_radii), (b, b_radii) = _middles_and_radii(a), _middles_and_radii(b)
+    (a, wild_rows), (b, wild_columns) = _tamed(a), _tamed(b)
+    heads = multiply(a.astype(np.float64, copy=False), b.astype(np.float64, copy=False))
+    sizes, shortfall = magnitudes(a, b)
+    radii = np.multiply(sizes, (a.shape[-1] + 4) * 2.0**-53 * shortfall, dtype=np.float64)
+    if a_radii is not None:
+        radii += shortfall * multiply(a_radii, np.abs(b) + (0.0 if b_radii is None else b_radii))
+    if b_radii is not None:
+        radii += shortfall * multiply(np.abs(a).astype(np.float64), b_radii)
+    radii[radii == 0] = np.nan  # the sign of this zero is open
+    if wild_rows.any() or wild_columns.any():
+        wild = _of_either(wild_rows, wild_columns)
+        radii, sizes = np.where(wild, np.nan, radii), np.where(wild, np.nan, sizes)
+    return heads, radii, sizes
+
+
+def _slices(x: Array, bits: int) -> list[Array] | None:
+    """Parts that add up to `x`. Within a row, each is `bits`-bit multiples of a power of two."""
+    rest, slices = x.astype(np.float64), list[Array]()
+    top = np.frexp(np.abs(x).max(axis=-1, keepdims=True))[1]
+    while rest.any():
+        if len(slices) == _MOST_SLICES:
+            return None
+        rounder = np.ldexp(1.5, top + 52 - bits * (len(slices) + 1))
+        slices.append(part := rest + rounder)
+        part -= rounder
+        rest -= part
+    return slices
+
+
+def as_matrix(x: Array) -> Array:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def exactly(a: Array, b: Array, outputs: Array, a_rows: Array, b_rows: Array) -> Ball:
+    """These outputs of a product of floats, which draw on these rows."""
+    if (sliced := _by_slices(a, b, outputs)) is None:
+        return dot_rows(as_matrix(a), as_matrix(b), a_rows, b_rows)
+    highs, lows, losses = sliced
+    _sign_zeros(highs, lows, as_matrix(a), as_matrix(b), a_rows, b_rows)
+    return Ball.around(highs, lows, 2 * losses)
+
+
+def _by_slices(a: Array, b: Array, outputs: Array) -> Array | None:
+    """Products of slices so short that BLAS cannot round them, if enough outputs are wanted."""
+    shape, count, length = _shape(a, b), output_count(a, b), a.shape[-1]
+    affordable = min(*shape[-2:], length, BLAS_ADVANTAGE) * len(outputs) / max(count, 1) - 4
+    if affordable < 1:
+        return None
+    bits = (53 - (length - 1).bit_length()) // 2
+    (a, wild_rows), (b, wild_columns) = _tamed(a), _tamed(b)
+    left, right = _slices(a, bits), _slices(b, bits)
+    if left is None or right is None or len(left) * len(right) > affordable:
+        return None
+
+    lanes, product = np.zeros((3, count)), np.empty(shape)
+    for i, j in sorted(np.ndindex(len(left), len(right)), key=sum):
+        add_to_lanes(multiply(left[i], right[j], product).ravel(), *lanes)
+    lanes[2, _of_either(wild_rows, wild_columns).ravel()] = np.nan
+    return lanes if len(outputs) == count else lanes.take(outputs, axis=1)
+
+
+@compiled
+def _sign_zeros(
+    highs: Array, lows: Array, a: Array, b: Array, a_rows: Array, b_rows: Array
+) -> None:
+    """A sum that is zero is -0 only if every product is negative."""
+    for n in range(len(highs)):
+        if highs[n] + lows[n] == 0:
+            highs[n], lows[n] = -0.0, 0.0
+            for k in range(a.shape[1]):
+                if np.signbit(a[a_rows[n], k]) == np.signbit(b[b_rows[n], k]):
+                    highs[n] = 0.0
+                    break

@@ -1,0 +1,1 @@
+"""Ops whose outputs each draw on one element of every input."""

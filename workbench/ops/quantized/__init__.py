@@ -1,0 +1,1 @@
+"""Ops with scales and zero points."""

@@ -1,0 +1,1 @@
+"""Ops on whole tensors. Each is a definition."""

@@ -1,0 +1,216 @@
+"""The ladder's last rung, and the auditor of the others: rationals, and mpmath at any precision."""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from functools import reduce
+from itertools import product
+
+import mpmath
+import numpy as np
+from gmpy2 import mpq
+from mpmath import libmp
+
+from workbench.formats import Array
+from workbench.interruption import stop_if_asked
+from workbench.numerics.balls import Ends
+from workbench.numerics.intervals import (
+    Context,
+    End,
+    Interval,
+    Near,
+    Real,
+    Value,
+    as_ratio,
+    exact_value,
+    odd_float,
+)
+from workbench.numerics.rationals import Ratio
+from workbench.ops import Call
+from workbench.references.arithmetic import Arithmetic
+
+# A rational stays one up to this many bits, which hold any sum of products of float64 values.
+_LONGEST_RATIO = 2**14
+_this_thread = threading.local()  # a context has one precision
+
+Point = float | Ratio | Real
+
+
+def _objects(values: Sequence[Value]) -> Array:
+    array = np.empty(len(values), object)
+    array[:] = values
+    return array
+
+
+class InIntervals(Arithmetic):
+    def __init__(self, precision: int) -> None:
+        self.precision = precision
+
+    @property
+    def mp(self) -> Context:
+        if not hasattr(_this_thread, "mp"):
+            _this_thread.mp = mpmath.mp.clone()
+        if _this_thread.mp.prec != self.precision:
+            _this_thread.mp.prec = self.precision
+        return _this_thread.mp
+
+    def lifted(self, values: Array) -> Array:
+        if values.dtype == object:
+            return values
+        return _objects(list(map(exact_value, values.ravel().tolist()))).reshape(values.shape)
+
+    def ratio(self, value: Fraction) -> Array:
+        return _objects([mpq(value)])
+
+    def enclosure_ends(self, values: Array) -> Ends:
+        low, high, is_float = np.array(list(map(_ends, values))).reshape(-1, 3).T.copy()
+        return Ends(low, high, is_float > 0)
+
+    def hull(self, a: Array, b: Array) -> Array:
+        def of(*pair: Value) -> Value:
+            if any(x is None or (isinstance(x, float) and x != 0) for x in pair):
+                return None
+            return reduce(Interval.hull, map(self._as_interval, pair)).widened()
+
+        return _objects(list(map(of, a, b)))
+
+    def apply(self, call: Call, operands: Sequence[Array]) -> Array:
+        op, operands = call.op, list(map(self.lifted, operands))
+        values, is_open = np.empty(len(operands[0]), object), np.ones(len(operands[0]), bool)
+        rows = np.flatnonzero(is_open)
+        if not (op.exact or op.definition):  # arithmetic has no special value between the edges
+            rows = np.flatnonzero([float in map(type, row) for row in zip(*operands, strict=True)])
+        if op.special and len(rows):
+            applies, fixed = self.by_rule(call, [each[rows] for each in operands])
+            values[rows[applies]], is_open[rows[applies]] = self.lifted(fixed[applies]), False
+        operands = [each[is_open] for each in operands]
+        if op.definition:
+            values[is_open] = self.lifted(self.evaluate(call.written_out, operands))
+        else:
+            values[is_open] = _objects([self._image(call, x) for x in zip(*operands, strict=True)])
+        return values
+
+    def _as_interval(self, value: Value) -> Interval:
+        return value if isinstance(value, Interval) else Interval.around(mpq(value), self.precision)
+
+    def _image(self, call: Call, operands: Sequence[Value]) -> Value:
+        """A primitive's value, where no rule gives it."""
+        stop_if_asked()
+        op = call.op
+        if any(each is None for each in operands):
+            return None
+        if not op.exact and any(isinstance(x, float) and x != 0 for x in operands):
+            return None  # an infinity, beside a value whose sign is not known
+        if op.stepped_below is not None and isinstance(operands[0], Interval):
+            first, last = (self._at(call, [x]) for x in operands[0].inner_ratios())
+            return (
+                first if first == last and _ends(first)[0].hex() == _ends(last)[0].hex() else None
+            )
+        if not op.exact or not any(isinstance(each, Interval) for each in operands):
+            if (value := self._rational(call, operands)) is not None or not op.exact:
+                return value
+        # mpmath takes binary fractions only.
+        operands = [self._as_interval(x) if _is_recurring(x) else x for x in operands]
+        if not any(isinstance(each, Interval) for each in operands):
+            return self._exact(call, operands)
+        return self._over(call, operands)
+
+    def _rational(self, call: Call, operands: Sequence[Value]) -> Value:
+        op = call.op
+        if not op.rational or (op.exact and any(isinstance(x, float) for x in operands)):
+            return None
+        ratios = (mpq(x) if isinstance(x, float) else x for x in operands)
+        value = op.rational(*ratios, *call.parameters)
+        if not isinstance(value, mpq):
+            return value
+        bits = value.numerator.bit_length() + value.denominator.bit_length()
+        if bits > _LONGEST_RATIO + 2 * self.precision:
+            return self._as_interval(value).opened()
+        return value or 0.0
+
+    def _exact(self, call: Call, point: Sequence[Point]) -> Value:
+        mp = self.mp
+        assert call.op.exact is not None
+        reals = (mp.make_mpf(_as_end(x)) if isinstance(x, mpq) else x for x in point)
+        value = call.op.exact(mp, *reals, *call.parameters)
+        if isinstance(value, mp.mpf):
+            value = Near(mp.zero, value)
+        return Interval.near(value, self.precision).opened() if isinstance(value, Near) else value
+
+    def _at(self, call: Call, point: Sequence[Point]) -> Value:
+        """At exact numbers, of which mpmath's may be too large or small to be rationals."""
+        exact = [as_ratio(x._mpf_) or x if hasattr(x, "_mpf_") else x for x in point]
+        if call.op.special and any(_may_be_special(x) for x in exact):
+            stand_ins = [Interval(x._mpf_, x._mpf_, 0) if hasattr(x, "_mpf_") else x for x in exact]
+            applies, fixed = self.by_rule(call, [_objects([x]) for x in stand_ins])
+            if applies[0]:
+                return exact_value(fixed[0])
+        if not any(hasattr(x, "_mpf_") for x in exact):
+            if (value := self._rational(call, exact)) is not None:
+                return value
+        return self._exact(call, exact)
+
+    def _points(self, value: Value) -> Iterator[tuple[Point, bool]]:
+        """Those between which a primitive is monotonic, and whether each is an open end."""
+        if not isinstance(value, Interval):
+            yield value, True
+            return
+        for end, zero in (value.low, 0.0), (value.high, -0.0):
+            is_edge = end in (libmp.fzero, libmp.finf, libmp.fninf)
+            yield (libmp.to_float(end) or zero if is_edge else self.mp.make_mpf(end)), True
+        if (inner := value.inner_integer()) is not None:
+            yield from ((x, False) for x in ([mpq(inner)] if inner else [0.0, -0.0]))
+
+    def _over(self, call: Call, operands: Sequence[Value]) -> Value:
+        mp, margin = self.mp, self.mp.zero
+        for each in operands:
+            if call.op.strays and isinstance(each, Interval):
+                margin += call.op.strays(mp, mp.make_mpf(each.low), mp.make_mpf(each.high))
+        if not margin < 2:
+            return None if margin > 2 else self._as_interval(0.0).widened(margin._mpf_)
+
+        images = []
+        for corner in product(*map(self._points, operands)):
+            point, are_ends = zip(*corner, strict=True)
+            value = self._at(call, point)
+            if isinstance(value, float) and math.isinf(value) and all(are_ends):
+                value = Interval(*[libmp.from_float(value)] * 2, self.precision)
+            if value is None or (isinstance(value, float) and value != 0):
+                return None
+            image = self._as_interval(value)
+            images.append(image if all(are_ends) else image.opened())
+        whole = reduce(Interval.hull, images)
+        if whole.low == whole.high and not whole.low[1] and whole.low != libmp.fzero:
+            return None  # an infinity at every corner is a special value, which no rule confirmed
+        whole = whole.widened(margin._mpf_) if margin else whole
+        return whole.opened()
+
+
+def _is_recurring(value: Value) -> bool:
+    return isinstance(value, mpq) and value.denominator.bit_count() > 1
+
+
+def _as_end(value: Ratio) -> End:
+    return libmp.from_man_exp(value.numerator, 1 - value.denominator.bit_length())
+
+
+def _may_be_special(point: Point) -> bool:
+    return isinstance(point, float) or not isinstance(point, mpq) or abs(point) <= 1 or point < 0
+
+
+def _ends(value: Value) -> tuple[float, float, bool]:
+    if value is None or isinstance(value, float):
+        return (math.nan, math.nan, False) if value is None else (value, value, True)
+    if isinstance(value, Interval):
+        return odd_float(value.low, 1), odd_float(value.high, -1), False
+    if (
+        value.numerator.bit_length() < 1000
+        and 0 < abs(nearest := float(value))
+        and nearest == value
+    ):
+        return nearest, nearest, True
+    around = Interval.around(value, 64)
+    inward = around.low != around.high
+    nearest = odd_float(around.low, inward)
+    return nearest, nearest, not inward and nearest == value

@@ -1,0 +1,282 @@
+"""Exact values from one ladder. Each rung takes only the outputs that are still in doubt.
+
+A float64 screen or a float64 matrix product comes first, then double-double balls, and then
+rationals and mpmath at rising precision. What is still too wide at the top is refused.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from workbench.exceptions import ReferenceFault
+from workbench.formats import Array, FloatFormat, Format, IntegerFormat
+from workbench.formulas import Step, fold, in_order, xp
+from workbench.formulas.restriction import restricted
+from workbench.numerics.balls import is_long
+from workbench.ops import Call, chunks
+from workbench.ops.integer_rounding import TO_INTEGER, round_to_integers
+from workbench.ops.special import ruled
+from workbench.references.arithmetic import TILE, Arithmetic
+from workbench.references.in_balls import InBalls
+from workbench.references.in_integers import in_integers
+from workbench.references.truth import (
+    ELEMENTWISE_ACCURACY,
+    TENSOR_ACCURACY,
+    Truth,
+    round_enclosures,
+    round_screened,
+)
+
+PRECISIONS = (128, 256, 512, 1280, 2560, 5120, 20480)
+
+Rows = Array | slice
+# From a rung, its flat values and their outputs: the truth, and which of it is in doubt.
+Rounding = Callable[[Arithmetic, Array, Rows], tuple[Truth, Array]]
+Watcher = Callable[[InBalls, Step, Array], None]
+
+
+def find_reference(call: Call, operands: Sequence[Array]) -> Array:
+    """The reference for each output, in the output's dtype."""
+    if not call.op.is_elementwise:
+        return find_truth(call, operands).reference.astype(call.out_format.dtype)
+    reference = np.empty(len(operands[0]), call.out_format.dtype)
+    for rows in chunks(operands):
+        reference[rows] = find_truth(call, [each[rows] for each in operands]).reference
+    return reference
+
+
+def find_truth(
+    call: Call,
+    operands: Sequence[Array],
+    *,
+    outputs: Array | None = None,
+    short_cuts: bool = True,
+    screened: Array | None = None,
+    watcher: Watcher | None = None,
+) -> Truth:
+    """The truth of each output, or of those at these ascending places.
+
+    Without `short_cuts`, the last rung finds it all. `screened` is the op's screen, if the caller
+    has it already. `watcher` is shown each step of the first pass.
+    """
+    op, root, target = call.op, call.graph, call.out_format
+    if op.is_elementwise and outputs is not None:
+        operands, outputs = [each[outputs] for each in operands], None
+    count = len(operands[0]) if op.is_elementwise else root.size
+    with np.errstate(all="ignore"):
+        if _wraps(call):
+            values = np.broadcast_to(in_integers(root, operands), root.shape or (count,)).ravel()
+            assert isinstance(target, IntegerFormat)
+            return Truth.of_integers(values if outputs is None else values[outputs], 0.0, target)
+
+        ladder = _Ladder.of(op.name, root, operands, target, count, op.is_elementwise)
+        has_screen = op.screen and isinstance(target, FloatFormat) and target.bits < 64
+        if short_cuts and has_screen and not any(map(is_long, operands)):
+            return ladder.finish(*_screen(call, operands, screened))
+        return ladder.climb(outputs, short_cuts, watcher)
+
+
+def truth_of_steps(
+    name: str, steps: Sequence[Step], inputs: Sequence[Array], target: FloatFormat
+) -> Iterator[Truth]:
+    """For each step of one graph, whose last is its root. Shapes are those of the steps."""
+    first, values = InBalls(), dict[Step, Array]()
+
+    def visit(step: Step, operands: Sequence[Array]) -> Array:
+        return values.setdefault(step, first.visit(inputs, step, operands))
+
+    with np.errstate(all="ignore"):
+        for step in reversed(steps):
+            if step not in values:
+                fold(step, visit)
+    for step in steps:
+        ladder = _Ladder(name, step, inputs, _to_floats(target, False), step.size, False, False)
+        with np.errstate(all="ignore"):
+            truth, doubtful = ladder.rounding(first, ladder.flat(values[step]), slice(None))
+            truth = ladder.finish(truth, np.flatnonzero(doubtful))
+        yield truth
+
+
+def _wraps(call: Call) -> bool:
+    """Whether it is integer arithmetic, and some 64-bit format holds all its inputs."""
+    formats = [each for each in call.formats if isinstance(each, IntegerFormat)]
+    if len(formats) < len(call.formats) or not isinstance(call.out_format, IntegerFormat):
+        return False
+    is_mixed = any(x.signed for x in formats) and any(x.largest >= 2**63 for x in formats)
+    return call.op.takes_integers and call.graph.op is not TO_INTEGER and not is_mixed
+
+
+def _screen(call: Call, operands: Sequence[Array], screened: Array | None) -> tuple[Truth, Array]:
+    op, target = call.op, call.out_format
+    assert op.screen is not None
+    assert isinstance(target, FloatFormat)
+    operands = [each.astype(np.float64, copy=False) for each in operands]
+    values = op.screen(*operands, *call.parameters) if screened is None else screened
+    truth, doubtful = round_screened(values, target, None)
+    if not len(rows := np.flatnonzero(doubtful)) or not op.special:
+        return truth, rows
+    rules = op.special(*(each[rows] for each in operands), *call.parameters)
+    applies, fixed = ruled(rules, len(rows))
+    part, doubtful = round_screened(np.where(applies, fixed, values[rows]), target, applies)
+    truth.put(rows, part)
+    return truth, rows[doubtful]
+
+
+def _to_floats(target: FloatFormat, is_elementwise: bool) -> Rounding:
+    accuracy = ELEMENTWISE_ACCURACY if is_elementwise else TENSOR_ACCURACY
+    return lambda rung, values, rows: round_enclosures(values, target, accuracy)
+
+
+def _truncating(
+    target: IntegerFormat, rung: Arithmetic, values: Array, _: Rows
+) -> tuple[Truth, Array]:
+    low, high, is_float = rung.ends(values)
+    first, last = target.truncate(low), target.truncate(high)
+    # From 2^52 on, a stand-in is another integer.
+    is_valid = (abs(low) < 2.0**52) | (abs(low) > 2.0**target.bits)
+    return Truth.of_integers(first, 0.0, target), ~(is_float | ((first == last) & is_valid))
+
+
+def _by_policy(
+    step: Step, zeros: Array, rung: Arithmetic, values: Array, rows: Rows
+) -> tuple[Truth, Array]:
+    assert isinstance(step.format, IntegerFormat)
+    low, high, is_float = rung.ends(values)
+    first, residuals = round_to_integers(low, zeros[rows], step.format, **step.attrs)
+    is_settled = is_float
+    if not is_float.all():
+        last, others = round_to_integers(high, zeros[rows], step.format, **step.attrs)
+        is_same = (first == last) & (abs(residuals - others) < 2.0**-18)
+        is_settled = is_float | (is_same & ~np.isnan(low))
+    return Truth.of_integers(first, residuals, step.format), ~is_settled
+
+
+@dataclass(frozen=True)
+class _Ladder:
+    name: str
+    root: Step
+    inputs: Sequence[Array]
+    rounding: Rounding
+    count: int
+    is_elementwise: bool  # the inputs are flat, and the graph has no shapes
+    starts_roughly: bool
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        root: Step,
+        inputs: Sequence[Array],
+        target: Format,
+        count: int,
+        is_elementwise: bool,
+    ) -> "_Ladder":
+        """A last step that rounds to the output's format is the output's own rounding."""
+        if root.op is TO_INTEGER and root.format == target:
+            value, zero = root.operands
+            zeros = InBalls().evaluate(zero, inputs)
+            zeros = np.broadcast_to(zeros, root.shape or (count,)).ravel()
+            rounding: Rounding = partial(_by_policy, root, InBalls().ends(zeros).low)
+            if root.attrs["wraps"]:
+                value = value - xp.trunc(value * 2.0**-32) * 2.0**32
+            root = xp.broadcast_to(value, root.shape)
+        else:
+            root = root.operands[0] if root.name == "cast" and root.format == target else root
+            is_float = isinstance(target, FloatFormat)
+            rounding = (
+                _to_floats(target, is_elementwise) if is_float else partial(_truncating, target)
+            )  # type: ignore[arg-type]
+        has_product = not is_elementwise and any(x.name == "contract" for x in in_order(root))
+        starts_roughly = has_product and target.bits < 64
+        return cls(name, root, inputs, rounding, count, is_elementwise, starts_roughly)
+
+    def flat(self, values: Array, count: int | None = None) -> Array:
+        shape = self.root.shape if count is None else (count,)
+        return (values if values.shape == shape else np.broadcast_to(values, shape)).ravel()
+
+    def _rungs(self, short_cuts: bool = True) -> Iterator[Arithmetic]:
+        if short_cuts and self.starts_roughly:
+            yield InBalls(is_rough=True)
+        if short_cuts:
+            yield InBalls()
+        from workbench.references.in_intervals import InIntervals  # mpmath is slow to import
+
+        yield from map(InIntervals, PRECISIONS)
+
+    def climb(self, outputs: Array | None, short_cuts: bool, watcher: Watcher | None) -> Truth:
+        rungs = self._rungs(short_cuts)
+        outputs = np.arange(self.count) if outputs is None else outputs
+        truth, doubtful = self._on(next(rungs), outputs, watcher)
+        return self._settle(truth, np.flatnonzero(doubtful), outputs[doubtful], rungs)
+
+    def finish(self, truth: Truth, rows: Array) -> Truth:
+        return self._settle(truth, rows, rows, self._rungs())
+
+    def _settle(
+        self, truth: Truth, rows: Array, outputs: Array, rungs: Iterator[Arithmetic]
+    ) -> Truth:
+        while len(rows):
+            if (rung := next(rungs, None)) is None:
+                raise self._refusal(int(outputs[0]))
+            part, doubtful = self._on(rung, outputs)
+            truth.put(rows if len(rows) < len(truth.exact) else slice(None), part)
+            rows, outputs = rows[doubtful], outputs[doubtful]
+        return truth
+
+    def _on(
+        self, rung: Arithmetic, outputs: Array, watcher: Watcher | None = None
+    ) -> tuple[Truth, Array]:
+        is_whole = len(outputs) == self.count
+        if self.is_elementwise:
+            inputs = self.inputs if is_whole else [each[outputs] for each in self.inputs]
+            if isinstance(rung, InBalls):
+                return self._on_rows(rung, inputs, outputs)
+            distinct, copies = _distinct(inputs)
+            truth, doubtful = self._on_rows(rung, [x[distinct] for x in inputs], outputs[distinct])
+            return truth.at(copies), doubtful[copies]
+        if not is_whole:
+            values = rung.evaluate(restricted(self.root, outputs), self.inputs)
+            return self.rounding(rung, self.flat(values, len(outputs)), outputs)
+
+        def visit(step: Step, operands: Sequence[Array]) -> Array:
+            value = rung.visit(self.inputs, step, operands)
+            if watcher and isinstance(rung, InBalls):
+                watcher(rung, step, value)
+            return value
+
+        return self.rounding(rung, self.flat(fold(self.root, visit)), slice(None))
+
+    def _on_rows(
+        self, rung: Arithmetic, inputs: Sequence[Array], outputs: Array
+    ) -> tuple[Truth, Array]:
+        parts = []
+        for start in range(0, max(len(outputs), 1), TILE):
+            rows = slice(start, start + TILE)
+            values = rung.evaluate(self.root, [each[rows] for each in inputs])
+            parts.append(self.rounding(rung, self.flat(values, len(outputs[rows])), outputs[rows]))
+        if len(parts) == 1:
+            return parts[0]
+        truths, doubts = zip(*parts, strict=True)
+        return Truth(*map(np.concatenate, zip(*truths, strict=True))), np.concatenate(doubts)
+
+    def _refusal(self, output: int) -> ReferenceFault:
+        if self.is_elementwise:
+            what = f"{self.name}({', '.join(repr(x[output].item()) for x in self.inputs)})"
+        else:
+            what = f"Element {output} of {self.name}"
+        return ReferenceFault(
+            f"{what} is unresolved at {PRECISIONS[-1]} bits: it may be a tie, a pole or a jump, or "
+            "cancel more deeply than that. Write it so that it cancels less (expm1, log1p, erfc)."
+        )
+
+
+def _distinct(operands: Sequence[Array]) -> tuple[Array, Array]:
+    """One row of each set of equal rows, and for every row the position of its stand-in."""
+    keys = np.zeros(len(operands[0]), np.int64)
+    for each in operands:  # numbered afresh each time, so that the keys cannot overflow
+        codes = np.unique(each.view(f"u{each.itemsize}"), return_inverse=True)[1]
+        keys = np.unique(keys * len(codes) + codes, return_inverse=True)[1]
+    _, distinct, copies = np.unique(keys, return_index=True, return_inverse=True)
+    return distinct, copies

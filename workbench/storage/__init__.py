@@ -1,5 +1,0 @@
-"""Saving tables and sweeps to CSV and Parquet, bit for bit."""
-
-from workbench.storage.saving import check_destination, load, save
-
-__all__ = ["check_destination", "load", "save"]

@@ -1,0 +1,17 @@
+"""Which inputs to measure: ranges of bit patterns, their bins, and plans that cover them."""
+
+from workbench.sweeps.sampling.plans import BLOCK, Batch, Exhaustive, Plan, Sampled, batch_at
+from workbench.sweeps.sampling.spans import Span, binned, bins_at, read_spans
+
+__all__ = [
+    "BLOCK",
+    "Batch",
+    "Exhaustive",
+    "Plan",
+    "Sampled",
+    "Span",
+    "batch_at",
+    "binned",
+    "bins_at",
+    "read_spans",
+]

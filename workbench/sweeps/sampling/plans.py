@@ -1,0 +1,127 @@
+"""A sweep's inputs, cut into numbered batches that anyone can make in any order."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.formats import Array, from_ranks
+from workbench.ops import Op
+from workbench.sweeps.sampling.probes import probe_ranks
+from workbench.sweeps.sampling.spans import Span, bins_at
+
+# This many consecutive float32 values, from a multiple of it, are evenly spaced and close enough
+# for one polynomial.
+BLOCK = 2**12
+
+
+class Batch(NamedTuple):
+    """Rows of inputs. Those from `starts[n]` up to `starts[n + 1]` are in `bins[n]`."""
+
+    inputs: Sequence[Array]
+    starts: Array
+    bins: Array
+    span: Span | None = None  # the ranks, if the rows are consecutive values of one input
+
+
+def batch_at(spans: Sequence[Span], ranks: Sequence[Array]) -> Batch:
+    bins = bins_at(spans, ranks)
+    order = np.argsort(bins.astype(np.min_scalar_type(bins.max(initial=0))), kind="stable")
+    inputs = [from_ranks(x[order], span.format) for span, x in zip(spans, ranks, strict=True)]
+    counts = np.bincount(bins)
+    return Batch(inputs, np.append(0, counts[counts > 0].cumsum()), np.flatnonzero(counts))
+
+
+@dataclass(frozen=True)
+class Exhaustive:
+    """Every combination of values, in C order. A batch is a box of at most `rows` of them."""
+
+    spans: tuple[Span, ...]
+    rows: int
+
+    @cached_property
+    def _cuts(self) -> list[list[int]]:
+        """For each input, the ranks at which boxes begin, and then its end."""
+        cuts, room = [], self.rows
+        for span in reversed(self.spans):
+            first, end = span.first, span.last + 1
+            own = {first, *range(first - first % room + room, end, room), end}
+            if len(self.spans) == 1 and span.size > 4 * BLOCK:  # leave whole blocks between
+                own |= {first + -first % BLOCK, end - end % BLOCK}
+            cuts.append(sorted(own))
+            room = max(room // span.size, 1)
+        return cuts[::-1]
+
+    def __len__(self) -> int:
+        return math.prod(len(each) - 1 for each in self._cuts)
+
+    def batch(self, number: int) -> Batch:
+        places = np.unravel_index(number, [len(each) - 1 for each in self._cuts])
+        box = [
+            replace(span, first=cuts[place], last=cuts[place + 1] - 1)
+            for span, cuts, place in zip(self.spans, self._cuts, places, strict=True)
+        ]
+        *outer, inner = box
+        # The bin can change with each value of an outer input, and at the inner one's bin edges.
+        inner_starts = inner.bin_ends()[0]
+        outer_ranks = (np.arange(each.size, dtype=np.uint64) + each.first for each in outer)
+        corners = [each.ravel() for each in np.meshgrid(*outer_ranks, inner_starts, indexing="ij")]
+        count = math.prod(each.size for each in box)
+        starts = np.arange(0, count, inner.size)[:, None] + (inner_starts - inner.first).astype(int)
+        grids = np.meshgrid(*(each.values() for each in box), indexing="ij", copy=False)
+        inputs, bins = [each.ravel() for each in grids], bins_at(self.spans, corners)
+        return Batch(inputs, np.append(starts, count), bins, None if outer else inner)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """The op's probes, then one random input from each of `count` equal stretches of ranks."""
+
+    spans: tuple[Span, ...]
+    rows: int
+    count: int
+    seed: int
+    op: Op
+
+    @cached_property
+    def _probes(self) -> list[Array]:
+        return probe_ranks(self.op, self.spans)
+
+    def __len__(self) -> int:
+        return 1 + math.ceil(self.count / self.rows)
+
+    def batch(self, number: int) -> Batch:
+        if number == 0:
+            return batch_at(self.spans, self._probes)
+        ranks = self.draw((number - 1) * self.rows, min(number * self.rows, self.count))
+        is_probe = np.ones(len(ranks[0]), bool)
+        for own, probes in zip(ranks, self._probes, strict=True):
+            distinct = np.unique(probes)
+            is_probe &= distinct.take(np.searchsorted(distinct, own), mode="clip") == own
+        return batch_at(self.spans, [each[~is_probe] for each in ranks])
+
+    def draw(self, start: int, stop: int) -> list[Array]:
+        """The ranks of the samples with these numbers."""
+        random = np.random.default_rng([self.seed, start])
+        total = math.prod(span.size for span in self.spans)
+        if total > 2**64 or not 1 < self.count <= total:  # too many to number, or no stretches
+            return [
+                random.integers(span.first, span.last, stop - start, np.uint64, endpoint=True)
+                for span in self.spans
+            ]
+        width, spare = divmod(total, self.count)
+        numbers = np.arange(start, stop + 1, dtype=np.uint64)
+        edges = numbers * width + numbers * spare // self.count
+        flat = edges[:-1] + random.integers(np.diff(edges), dtype=np.uint64)
+        ranks = []
+        for span in self.spans[:0:-1]:
+            # A whole 64-bit span leaves room for only one value of the others.
+            flat, own = np.divmod(flat, span.size) if span.size < 2**64 else (flat * 0, flat)
+            ranks.append(own + span.first)
+        return [flat + self.spans[0].first, *reversed(ranks)]
+
+
+Plan = Exhaustive | Sampled

@@ -1,0 +1,1 @@
+"""Reading results that were captured elsewhere."""

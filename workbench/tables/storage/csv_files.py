@@ -1,0 +1,132 @@
+"""CSV that pandas and spreadsheets open as it is, and that still keeps every bit."""
+
+import csv
+import json
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from workbench.exceptions import BadInput
+from workbench.tables.storage.columns import value_type
+
+# The last column. Its first cell describes the file; with no rows, its heading does.
+ABOUT = "saved_with"
+# Text cannot show a NaN's sign or payload, so a column with such NaNs gets a companion.
+_NAN_BITS = "{}:nan_bits"
+_PLAIN_NAN = np.float64(np.nan).view(np.uint64)
+# A spreadsheet would run text that begins with one of these. An apostrophe keeps it text.
+_FORMULA_START = r"^(\s*[=+\-@]|['\t\r])"
+_ROWS_AT_ONCE, _BATCHES_AT_ONCE = 2**15, 16
+
+
+def write(file: BinaryIO, table: pa.Table, about: Mapping[str, Any]) -> None:
+    if ABOUT in table.column_names:
+        raise BadInput(f"The column name {ABOUT} is reserved; rename that column.")
+    types = {field.name: str(value_type(field.type)) for field in table.schema}
+    description = json.dumps({**about, "types": types, "rows": len(table)})
+    table = _with_nan_bits(table)
+    headings = [*table.column_names, ABOUT if len(table) else f"{ABOUT} {description}"]
+    file.write(",".join(_text_cells(pa.array(headings)).to_pylist()).encode() + b"\n")
+    batches = [each for each in table.to_batches(_ROWS_AT_ONCE) if len(each)]
+    last_cells = [_text_cells(pa.array([description]))[0].as_py(), *[""] * len(batches)]
+    with ThreadPoolExecutor() as pool:
+        for start in range(0, len(batches), _BATCHES_AT_ONCE):
+            some = slice(start, start + _BATCHES_AT_ONCE)
+            file.writelines(pool.map(_lines, batches[some], last_cells[some]))
+
+
+def _lines(batch: pa.RecordBatch, last_cell: str) -> pa.Buffer:
+    """`last_cell` ends the first line, and an empty one each of the others."""
+    endings = pa.concat_arrays([pa.array([last_cell + "\n"]), pa.repeat("\n", len(batch) - 1)])
+    cells = [_cells(column).fill_null("") for column in batch.columns]
+    lines = pc.binary_join_element_wise(*cells, endings, ",")
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+
+
+def _with_nan_bits(table: pa.Table) -> pa.Table:
+    for name in [field.name for field in table.schema if field.type == pa.float64()]:
+        values = table[name].fill_null(0.0).to_numpy()
+        bits = values.view(np.uint64)
+        if (is_odd := np.isnan(values) & (bits != _PLAIN_NAN)).any():
+            codes = np.zeros(len(bits), np.int32)
+            distinct, codes[is_odd] = np.unique(bits[is_odd], return_inverse=True)
+            text = pa.DictionaryArray.from_arrays(codes, list(map(hex, distinct)), mask=~is_odd)
+            table = table.append_column(_NAN_BITS.format(name), text)
+    return table
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        if len(column.dictionary) > len(column):
+            return _cells(column.dictionary_decode())
+        return _cells(column.dictionary).take(column.indices)
+    if pa.types.is_boolean(column.type):
+        return pc.if_else(column, "True", "False")
+    text = column.cast(pa.string())
+    if pa.types.is_floating(column.type):  # 1.0 and -0.0, or readers would take them for integers
+        is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+        if not is_whole.true_count:
+            return text
+        return pc.binary_join_element_wise(text, pc.if_else(is_whole, ".0", ""), "")
+    return text if pa.types.is_integer(column.type) else _text_cells(text)
+
+
+def _text_cells(text: pa.Array) -> pa.Array:
+    text = pc.replace_substring_regex(text, _FORMULA_START, r"'\1")
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, r'^$|[",;\t\r\n]'), quoted, text)
+
+
+def read(path: Path) -> tuple[pa.Table, dict[str, Any] | None]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        headings = next(csv.reader(file), [])
+    found = [each for each in headings if each.partition(" ")[0] == ABOUT]
+    if not found:
+        return pa.table({}), None
+    cells = pyarrow.csv.read_csv(
+        path,
+        parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
+        convert_options=pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(headings, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    descriptions = [*cells[found[0]].drop_null().unique().to_pylist(), found[0][len(ABOUT) :]]
+    if not any(descriptions):
+        return cells, None
+    about = read_description(next(filter(None, descriptions)), len(cells))
+    cells = cells.rename_columns([each.removeprefix("'") for each in cells.column_names])
+    types = {name: pa.type_for_alias(alias) for name, alias in about["types"].items()}
+    return pa.table({name: _values(cells, name, types[name]) for name in types}), about
+
+
+def read_description(text: str, rows: int) -> Any:
+    """That of a file with this many rows. CSV that ends after any line would look whole."""
+    try:
+        about = json.loads(text)
+    except ValueError:
+        raise BadInput(f"its description in the column {ABOUT} is damaged") from None
+    match about:
+        case {"rows": int(saved)} if rows < saved:
+            raise BadInput(f"it is cut short, with {rows:,} of the {saved:,} rows that were saved")
+    return about
+
+
+def _values(cells: pa.Table, name: str, wanted: pa.DataType) -> Any:
+    if wanted in (pa.string(), pa.large_string(), pa.null()):
+        encoded = cells[name].dictionary_encode().combine_chunks()
+        return pc.replace_substring_regex(encoded.dictionary, "^'", "").take(encoded.indices)
+    values = cells[name].cast(wanted)
+    if _NAN_BITS.format(name) in cells.column_names:
+        text = cells[_NAN_BITS.format(name)]
+        nans = text.cast(pa.uint64()).combine_chunks().view(pa.float64())
+        values = pc.if_else(pc.and_(text.is_valid(), pc.is_nan(values)), nans, values)
+    return values
