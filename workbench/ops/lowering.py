@@ -18,6 +18,7 @@ from workbench.formulas import (
     apply,
     as_step,
     fold,
+    in_order,
     input_at,
     make_step,
     xp,
@@ -61,6 +62,15 @@ def lower(call: Call, method: Method, target: Target) -> tuple[str, Step]:
     lowering = _Lowering(method, target)
     inputs = [_in_format(each, compute) for each in call.inputs]
     return name, _in_format(lowering.run(root, inputs), None, compute)
+
+
+def count_terms(root: Step) -> int:
+    """How many terms a graph's reductions, scans and contractions combine."""
+    return sum(
+        x.size * x.operands[0].shape[-1] if x.name == "contract" else x.operands[0].size
+        for x in in_order(root)
+        if x.name in ACCUMULATING
+    )
 
 
 def _is_built_in(call: Call, compute: Format, target: Target) -> bool:

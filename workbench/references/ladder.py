@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.exceptions import ReferenceFault
 from workbench.formats import Array, FloatFormat, Format, IntegerFormat
-from workbench.formulas import Step, fold, in_order, xp
+from workbench.formulas import CONDITIONS, Step, fold, in_order, xp
 from workbench.formulas.restriction import restricted
 from workbench.numerics.balls import is_long
 from workbench.ops import Call, chunks
@@ -78,25 +78,29 @@ def find_truth(
         return ladder.climb(outputs, short_cuts, watcher)
 
 
-def truth_of_steps(
-    name: str, steps: Sequence[Step], inputs: Sequence[Array], target: FloatFormat
-) -> Iterator[Truth]:
-    """For each step of one graph, whose last is its root. Shapes are those of the steps."""
-    first, values = InBalls(), dict[Step, Array]()
+def truth_of_steps(steps: Sequence[Step], inputs: Sequence[Array], target: FloatFormat) -> Truth:
+    """Of steps that share their inputs, flat and end to end. A condition is 1 or 0.
 
-    def visit(step: Step, operands: Sequence[Array]) -> Array:
-        return values.setdefault(step, first.visit(inputs, step, operands))
-
+    They climb together. What no rung settles is NaN, even in its `ulp`.
+    """
+    numbers = [xp.select(x, 1, 0) if x.name in CONDITIONS else x for x in steps]
+    starts = np.cumsum([0, *(each.size for each in steps)])
+    root = xp.concat([each.reshape(each.size) for each in numbers])
+    rounding = _to_floats(target, all(each.is_elementwise for each in steps))
+    rungs = _Ladder("", root, inputs, rounding, root.size, False, False)._rungs()
     with np.errstate(all="ignore"):
-        for step in reversed(steps):
-            if step not in values:
-                fold(step, visit)
-    for step in steps:
-        ladder = _Ladder(name, step, inputs, _to_floats(target, False), step.size, False, False)
-        with np.errstate(all="ignore"):
-            truth, doubtful = ladder.rounding(first, ladder.flat(values[step]), slice(None))
-            truth = ladder.finish(truth, np.flatnonzero(doubtful))
-        yield truth
+        truth, doubtful = rounding(rung := next(rungs), rung.evaluate(root, inputs), slice(None))
+        rows = np.flatnonzero(doubtful)
+        for rung in rungs if len(rows) else ():
+            parts = zip(numbers, starts, np.split(rows, rows.searchsorted(starts[1:])), strict=False)
+            root = xp.concat([xp.take(x, at - start) for x, start, at in parts if len(at)])
+            values = rung.evaluate(restricted(root, np.arange(len(rows))), inputs)
+            part, doubtful = rounding(rung, values, rows)
+            truth.put(rows, part)
+            if not len(rows := rows[doubtful]):
+                break
+    truth.put(rows, Truth(*np.full((4, 1), np.nan)))
+    return truth
 
 
 def _wraps(call: Call) -> bool:

@@ -1,111 +1,92 @@
-"""What went wrong at each step, and which of those faults reached the result."""
+"""What went wrong at each step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from workbench.formats import Array, FloatFormat
-from workbench.formulas import CONDITIONS
-from workbench.ops.exact import Context, Real
-from workbench.tables.scoring import Status
-from workbench.tracing.stepping import Step
+from workbench.formulas import ACCUMULATING, CONDITIONS
+from workbench.formulas.views import VIEWS
+from workbench.tracing.drift import AMPLIFICATION, HARMFUL_ULPS, Drift, drift_of, epsilon_of
+from workbench.tracing.stepping import FLUSHED, TracedStep
+from workbench.tracing.totals import Gate, carried_into, events_in, gates_into
 
 EVENTS = (
-    *("flush", "overflow", "pole", "invalid", "underflow"),
-    *("inaccurate", "cancellation", "amplification"),
+    *("", "flush", "overflow", "pole", "invalid", "underflow"),
+    *("inaccurate", "cancellation", "amplification", "stalled", "accumulation"),
 )
-# An error beyond this many ULPs is more than a few roundings explain.
-HARMFUL_ULPS = 4
-# A step that multiplies its operands' relative error by this much has lost three bits.
-_AMPLIFICATION = 8
-_FLUSHED = (Status.flushed_input, Status.flushed_output)
+# The logarithm of a number near 1 subtracts that 1.
+_SUBTRACTING = ("add", "sub", "fma", "log", "log2", "log10")
 
 
-def drift(mp: Context, step: Step, compute: FloatFormat) -> tuple[Array, Array]:
-    """How far a step is from its exact value: in ULPs, signed, and as a share of that value."""
-    pairs = zip(step.value.astype(np.float64).tolist(), step.exact, strict=True)
-    if step.name in CONDITIONS:
-        wrong = np.array([0.0 if value == exact else np.inf for value, exact in pairs])
-        return wrong, wrong
-    errors = [_errors(mp, value, exact, compute) for value, exact in pairs]
-    in_ulps, relative = np.array(errors, np.float64).reshape(-1, 2).T
-    return in_ulps, relative
+class Diagnosis(NamedTuple):
+    drift: Drift
+    is_wrong: Array
+    bits_lost: Array  # how many fewer right bits it has than its operands
+    event: Array  # places in EVENTS
+    gates: Sequence[Gate]  # one for each operand
 
 
-def _errors(mp: Context, value: float, exact: Real, compute: FloatFormat) -> tuple[float, float]:
-    if value == exact or (mp.isnan(value) and mp.isnan(exact)):
-        return 0.0, 0.0
-    if not (mp.isfinite(value) and mp.isfinite(exact)):
-        return np.inf, np.inf
-    binade = min(max(mp.frexp(exact)[1] - 1, compute.emin), compute.emax) if exact else compute.emin
-    error = value - exact
-    relative = abs(error / exact) if exact else mp.inf
-    return float(mp.ldexp(error, compute.precision - 1 - binade)), float(relative)
+def diagnose(steps: Sequence[TracedStep], compute: FloatFormat) -> dict[TracedStep, Diagnosis]:
+    found: dict[TracedStep, Diagnosis] = {}
+    for each in steps:
+        found[each] = _diagnosed(each, [found[x] for x in each.operands], compute)
+    return found
 
 
-def events_of(step: Step, relative: dict[Step, Array], compute: FloatFormat) -> Array:
-    """The first of EVENTS that applies to each element, or an empty string."""
-    if step.name in CONDITIONS or step.name == "select":
-        return np.full(len(step.value), "")
-    value, own = compute.widen(step.value), step.own
-    operands = [compute.widen(each.value) for each in step.operands]
-    if not operands:
-        operands = [np.array([float(each) for each in step.exact])]
-    all_finite = np.logical_and.reduce([np.isfinite(x) for x in operands])
-    any_nan = np.logical_or.reduce([np.isnan(x) for x in operands])
-    at_pole = np.logical_or.reduce([x == 0 for x in operands]) | (step.name == "atanh")
+def _diagnosed(traced: TracedStep, before: Sequence[Diagnosis], compute: FloatFormat) -> Diagnosis:
+    name, drifts = traced.step.name, [each.drift for each in before]
+    drift = drift_of(traced.value, traced.truth, traced.format)
+    if name in CONDITIONS:
+        drift = Drift(*[np.where(drift.absolute > 0, np.inf, drift.absolute)] * 3)  # type: ignore[call-arg]
+    # A wider step is not wrong for carrying the roundings of the compute format.
+    epsilon = epsilon_of(compute, traced.format)
+    is_wrong = drift.relative > HARMFUL_ULPS * epsilon
+
+    gates = [Gate()] * len(before)
+    if name in ACCUMULATING:
+        carried = carried_into(traced, drift, drifts)
+        gates = gates_into(traced, drift, drifts, [each.is_wrong for each in before])
+    elif name in CONDITIONS or name in VIEWS:
+        carried = drift.relative
+    else:
+        carried = reduce(np.maximum, (each.relative for each in drifts), np.zeros(()))
+    had, has = (np.log2(np.clip(error, epsilon / 2, 1)) for error in (carried, drift.relative))
+
+    events: Mapping[str, Array] = {}
+    amplifies = is_wrong & (drift.relative > AMPLIFICATION * carried)
+    if name in ACCUMULATING:
+        events = events_in(traced, amplifies)
+    elif traced.is_shown and name not in CONDITIONS and name not in VIEWS and name != "select":
+        events = _events(traced, amplifies)
+    event = np.zeros(traced.step.shape, np.int8)
+    for each, applies in reversed(list(events.items())):
+        np.copyto(event, EVENTS.index(each), where=applies)
+    return Diagnosis(drift, is_wrong, np.maximum(has - had, 0), event, gates)
+
+
+def _events(traced: TracedStep, amplifies: Array) -> dict[str, Array]:
+    """Where each event applies. The first that does is the step's."""
+    value, own, format, name = traced.value, traced.own, traced.format, traced.step.name
+    operands = [each.value for each in traced.operands] or [traced.truth.exact]
+    all_finite = reduce(np.logical_and, map(np.isfinite, operands))
+    any_nan = reduce(np.logical_or, map(np.isnan, operands))
+    at_pole = reduce(np.logical_or, (x == 0 for x in operands)) | (name == "atanh")
     is_infinite = np.isinf(value)
-    if not compute.has_infinity:  # overflow gives NaN there
-        is_infinite = np.isnan(value) & np.array([abs(x) > compute.largest for x in step.exact])
-
-    epsilon = 2.0 ** (1 - compute.precision)
-    carried = _carried(step, relative)
-    amplifies = is_wrong(relative[step], compute) & (relative[step] > _AMPLIFICATION * carried)
-    conditions = {
-        "flush": np.isin(own.status, _FLUSHED),
+    if not format.has_infinity:  # overflow gives NaN there
+        is_infinite = np.isnan(value) & (np.abs(traced.truth.exact) > format.largest)
+    is_inaccurate = np.abs(own.ulp_error) > HARMFUL_ULPS
+    is_tiny = (np.abs(value) < format.smallest_normal) & (own.rel_error > epsilon_of(format))
+    events = {
+        "flush": (own.status == FLUSHED[0]) | (own.status == FLUSHED[1]),
         "overflow": is_infinite & all_finite & ~at_pole,
         "pole": is_infinite & all_finite,
         "invalid": np.isnan(value) & ~any_nan,
-        "underflow": (np.abs(value) < compute.smallest_normal)
-        & (own.rel_error > epsilon)
-        & (np.abs(own.ulp_error) <= HARMFUL_ULPS),
-        "inaccurate": np.abs(own.ulp_error) > HARMFUL_ULPS,
-        # The logarithm of a number near 1 subtracts that 1.
-        "cancellation": amplifies & (step.name in ("add", "sub", "fma", "log", "log2", "log10")),
-        "amplification": amplifies,
+        "underflow": is_tiny & ~is_inaccurate,
     }
-    return np.select([conditions[name] for name in EVENTS], EVENTS, "")
-
-
-def bits_lost(step: Step, relative: dict[Step, Array], compute: FloatFormat) -> Array:
-    """How many fewer right bits a step has than the worst of its operands."""
-    before, after = (
-        np.log2(np.clip(error, 2.0**-compute.precision, 1))
-        for error in (_carried(step, relative), relative[step])
-    )
-    return np.maximum(after - before, 0) * (step.name not in CONDITIONS)
-
-
-def _carried(step: Step, relative: dict[Step, Array]) -> Array:
-    return reduce(np.maximum, (relative[x] for x in step.operands), np.zeros(len(step.value)))
-
-
-def reaching(steps: Sequence[Step], passes: Callable[[Step], Array | bool]) -> dict[Step, Array]:
-    """Where a chain of steps that all pass leads to the result, through no branch left aside."""
-    reaches = {step: np.full(len(step.value), step is steps[-1]) for step in steps}
-    for step in reversed(steps):
-        reaches[step] &= passes(step)
-        for position, operand in enumerate(step.operands):
-            reaches[operand] |= reaches[step] & _is_used(step, position)
-    return reaches
-
-
-def is_wrong(relative: Array, compute: FloatFormat) -> Array:
-    return relative > HARMFUL_ULPS * 2.0 ** (1 - compute.precision)
-
-
-def _is_used(step: Step, position: int) -> Array | bool:
-    if step.name != "select" or position == 0:
-        return True
-    return step.operands[0].value == (position == 1)
+    if not traced.operands:  # an input that is cut down is far off by design
+        return events | {"underflow": is_tiny | ((value == 0) & is_inaccurate)}
+    magnifies = "cancellation" if name in _SUBTRACTING else "amplification"
+    return events | {"inaccurate": is_inaccurate, magnifies: amplifies}

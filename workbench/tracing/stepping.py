@@ -1,110 +1,161 @@
-"""Running a formula's steps one by one, each on a backend and in mpmath."""
+"""Running a lowered graph one step at a time, beside each step's exact value."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 
-from workbench.backends import prepare_runners
-from workbench.formats import FLOAT64, Array, FloatFormat
-from workbench.formulas import CONDITIONS, Step, fold
-from workbench.kernels.conversions import constant, convert
-from workbench.ops import INPUT_NAMES, Call, Method, find_op, make_call
-from workbench.ops.exact import Context, Real
-from workbench.references import find_truth
+from workbench.formats import FLOAT64, Array, FloatFormat, Format
+from workbench.formulas import ACCUMULATING, CONDITIONS, Step, fold, in_order, rebuilt
+from workbench.formulas.views import VIEWS
+from workbench.kernels.conversions import convert
+from workbench.kernels.input_precision import cut_down
+from workbench.kernels.running import Event, Machine, Pending, Run
+from workbench.ops import Call, Method, built_in, make_call
+from workbench.ops.record import tensor_op
+from workbench.references import Truth, find_truth, truth_of_steps
 from workbench.tables.error_tables import score_rows
-from workbench.tables.scoring import Errors
-from workbench.tracing.unrounded import unrounded_step
+from workbench.tables.scoring import Errors, Status
+from workbench.tracing.spelling import expression, leaf_symbol, view_symbol
 
-_SPELLINGS = {
-    "add": "{} + {}",
-    "sub": "{} - {}",
-    "mul": "{} * {}",
-    "div": "{} / {}",
-    "neg": "-{}",
-    "less": "{} < {}",
-    "less_equal": "{} <= {}",
-    "equal": "{} == {}",
-    "not_equal": "{} != {}",
-    "logical_and": "{} & {}",
-    "logical_or": "{} | {}",
-    "logical_not": "~{}",
-}
+FLUSHED = (Status.flushed_input, Status.flushed_output)
 
 
 @dataclass(eq=False)
-class Step:
-    """One step, for every element."""
+class TracedStep:
+    """Its arrays have the step's shape."""
 
-    name: str
+    step: Step
+    operands: Sequence["TracedStep"]
+    format: FloatFormat  # whose ULPs measure it
+    stored: Array  # as computed: in the step's format, or booleans
+    truth: Truth  # in float64, had nothing been rounded
+    own: Errors  # against the exact op on the operands as computed
     symbol: str  # what later steps call it
     text: str
-    operands: Sequence["Step"]
-    value: Array  # as computed: in the compute format, or booleans
-    exact: list[Real]  # had nothing been rounded
-    own: Errors  # against the exact op on the operands as computed
     is_shown: bool = True
+    stalled: Array | bool = False
+    position: int | None = None  # among the inputs, if it is one as the kernel reads it
+    value: Array = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.value = self.stored.astype(np.float64)
 
 
-@dataclass(frozen=True)
-class Stepper:
-    backend: Any
-    compute: FloatFormat
-    mp: Context
+def run_steps(
+    root: Step, machine: Machine, method: Method, call: Call, inputs: Sequence[Array]
+) -> list[TracedStep]:
+    """Operands come before their users, and the result is last."""
+    steps = in_order(root)
+    flat, ends = truth_of_steps(steps, inputs, FLOAT64), np.cumsum([x.size for x in steps])
+    truths = {
+        step: Truth(*(column[end - step.size : end].reshape(step.shape) for column in flat))
+        for step, end in zip(steps, ends, strict=True)
+    }
+    if method.flushes:  # the steps do that themselves for the compute format
+        pairs = zip(call.formats, inputs, strict=True)
+        inputs = [x if each == method.compute else each.flush(x) for each, x in pairs]
+    stepper = _Stepper(Run(machine, method, cut_down(inputs, method)), truths)
+    last = shown = fold(root, stepper.visit)
+    while shown.operands and not shown.is_shown:
+        shown = shown.operands[0]
+    shown.is_shown = True
+    needed = {last, *(operand for each in stepper.done for operand in each.operands)}
+    return [each for each in stepper.done if each in needed]
 
-    def run(self, root: Step, call: Call, operands: Sequence[Array]) -> list[Step]:
-        """Operands come before their users, and the result is last."""
-        steps: list[Step] = []
-        count, computed = len(operands[0]), 0
 
-        def visit(step: Step, before: Sequence[Step]) -> Step:
-            nonlocal computed
-            if step.name == "input":
-                given = call.formats[step.value].widen(operands[step.value]).astype(np.float64)
-                made = self._leaf(
-                    "input", INPUT_NAMES[step.value], given, convert(given, self.compute)
-                )
-            elif step.name == "constant":
-                stored = np.full(count, constant(step.value, self.compute))
-                given = np.full(count, float(step.value))
-                made = self._leaf("constant", f"{float(step.value):.9g}", given, stored)
-                made.is_shown = bool(count) and float(stored[0]) != given[0]
-            else:
-                computed += 1
-                made = self._operation(step.name, f"v{computed}", before)
-            steps.append(made)
-            return made
+class _Stepper:
+    def __init__(self, run: Run, truths: dict[Step, Truth]) -> None:
+        assert isinstance(run.method.compute, FloatFormat)
+        self.run, self.truths, self.compute = run, truths, run.method.compute
+        self.done: list[TracedStep] = []
+        self.numbers = count(1)
 
-        with np.errstate(all="ignore"):
-            fold(root, visit).is_shown = True
-        return steps
+    def visit(self, step: Step, operands: Sequence[TracedStep]) -> TracedStep:
+        stored, stalled = self._computed(step, operands)
+        stored = np.broadcast_to(stored, step.shape)
+        is_float = isinstance(step.format, FloatFormat)
+        format = step.format if isinstance(step.format, FloatFormat) else self.compute
+        source = step.operands[0] if step.name == "convert" else step
+        truth, symbols = self.truths[step], [each.symbol for each in operands]
 
-    def _leaf(self, name: str, symbol: str, given: Array, stored: Array) -> Step:
-        own = score(make_call(find_op("cast"), FLOAT64, self.compute), [given], stored)
-        return Step(name, symbol, symbol, (), stored, list(map(self.mp.mpf, given.tolist())), own)
-
-    def _operation(self, name: str, symbol: str, before: Sequence[Step]) -> Step:
-        values = [each.value for each in before]
-        if name in CONDITIONS or name == "select":
-            value = np.where(*values) if name == "select" else getattr(np, name)(*values)
-            own = Errors.empty(len(value))
-            for column in own:
-                column[:] = 0
+        if not operands or (source.name == "input" and format == self.compute):
+            own = _of_storing(truth, stored, format) if is_float else _no_errors(stored)
+            symbol = leaf_symbol(source)
+            made = TracedStep(step, (), format, stored, truth, own, symbol, symbol)
+            made.position = source.attrs.get("position")
+            made.is_shown = source.name == "input" or bool(own.ulp_error.any())
+        elif _only_passes_on(step):
+            symbol = view_symbol(step, symbols[0])
+            own = _no_errors(stored)
+            made = TracedStep(step, operands, format, stored, truth, own, symbol, symbol, False)
         else:
-            call = make_call(find_op(name, len(values)), self.compute)
-            (runner,) = prepare_runners(call, self.backend, None, Method(compute=self.compute))
-            value = runner.run(call.arrange(values))
-            own = score(call, values, value)
-        rows = zip(*(each.exact for each in before), strict=True)
-        exact = [unrounded_step(self.mp, name, row) for row in rows]
-        spelling = _SPELLINGS.get(name, f"{name}({', '.join(['{}'] * len(before))})")
-        text = f"{symbol} = {spelling.format(*(each.symbol for each in before))}"
-        return Step(name, symbol, text, before, value, exact, own)
+            own = _own_errors(step, operands, stored) if is_float else _no_errors(stored)
+            symbol = f"v{next(self.numbers)}"
+            text = f"{symbol} = {expression(step, symbols)}"
+            made = TracedStep(step, operands, format, stored, truth, own, symbol, text)
+            made.stalled = stalled
+        self.done.append(made)
+        return made
+
+    def _computed(self, step: Step, operands: Sequence[TracedStep]) -> tuple[Array, Array | bool]:
+        """The value, and where a total stalled. What cannot round is done on the host."""
+        values = [each.stored for each in operands]
+        if step.name in VIEWS:
+            return VIEWS[step.name](*values, **step.attrs), False
+        if step.name == "select":
+            return np.where(*values), False
+        assert step.format is not None
+        if step.name in CONDITIONS:
+            if self.run.method.flushes and values[0].dtype != bool:
+                values = list(map(step.format.flush, values))
+            return getattr(np, step.name)(*values), False
+        if step.name == "convert" and _only_passes_on(step):
+            return convert(values[0], step.format), False
+        given = [Pending.of(x, each.format) for x, each in zip(values, step.operands, strict=True)]
+        pending = self.run.visit(step, given)
+        return self.run.stored(pending), pending.events == Event.stalled
 
 
-def score(call: Call, operands: Sequence[Array], result: Array) -> Errors:
-    inputs = [each.widen(x) for each, x in zip(call.formats, operands, strict=True)]
-    errors = Errors.empty(len(result))
-    score_rows(errors, call, inputs, find_truth(call, inputs), call.out_format.widen(result))
-    return errors
+def _only_passes_on(step: Step) -> bool:
+    if step.name != "convert":
+        return step.name in VIEWS and len(step.operands) == 1
+    source = step.operands[0].format
+    are_floats = isinstance(step.format, FloatFormat) and isinstance(source, FloatFormat)
+    return are_floats and step.format.holds(source)  # type: ignore[union-attr, arg-type]
+
+
+def _no_errors(stored: Array) -> Errors:
+    return Errors(*[np.zeros(stored.shape)] * 4, np.zeros(stored.shape, np.int8))  # type: ignore[call-arg]
+
+
+def _of_storing(truth: Truth, stored: Array, format: Format) -> Errors:
+    return _shaped(make_call(built_in("cast", 1), FLOAT64, format), [truth.exact], stored)
+
+
+def _own_errors(step: Step, operands: Sequence[TracedStep], stored: Array) -> Errors:
+    if step.name in CONDITIONS or step.name in VIEWS or step.name == "select":
+        return _no_errors(stored)
+    assert step.format is not None
+    values = [each.stored for each in operands]
+    formats = tuple(each.format or step.format for each in step.operands)
+    if step.name not in ACCUMULATING:
+        op = built_in("cast" if step.name == "convert" else step.name, len(values))
+        return _shaped(make_call(op, formats, step.format), values, stored)
+    op = tensor_op(step.name, lambda xp, *terms: rebuilt(step, terms), scope={})
+    call = Call(op, {}, formats, step.format, tuple(each.shape for each in values))
+    return _shaped(call, values, stored)
+
+
+def _shaped(call: Call, operands: Sequence[Array], result: Array) -> Errors:
+    errors = score(call, call.arrange(operands).operands, result.ravel())[0]
+    return Errors(*(column.reshape(result.shape) for column in errors))
+
+
+def score(call: Call, operands: Sequence[Array], result: Array) -> tuple[Errors, Truth]:
+    if call.op.is_elementwise:
+        operands = [each.widen(x) for each, x in zip(call.formats, operands, strict=True)]
+    errors, truth = Errors.empty(len(result)), find_truth(call, operands)
+    score_rows(errors, call, operands, truth, call.out_format.widen(result))
+    return errors, truth

@@ -1,5 +1,6 @@
-"""`trace`: the table of steps, with each element's diagnosis."""
+"""`trace`: the table of steps, with each output's diagnosis."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,169 +11,142 @@ from workbench.backends import prepare_runners
 from workbench.backends.catalogue import find_backend
 from workbench.backends.interpreter import Interpreter
 from workbench.exceptions import Unsupported
-from workbench.formats import Array, FloatFormat, find_format
-from workbench.formulas import Formula
-from workbench.kernels.conversions import convert
-from workbench.ops import INPUT_NAMES, Call, Method, bind, merge_attrs
-from workbench.ops.exact import Context, Real
-from workbench.ops.lowering import steps_of
-from workbench.references import find_truth
+from workbench.formats import Array, FloatFormat, FormatLike, Values
+from workbench.formulas import Formula, Step, in_order, input_at
+from workbench.formulas.shapes import Shape
+from workbench.ops import INPUT_NAMES, Attrs, FormatsLike, Method, bind, merge_attrs
+from workbench.ops.call import applied
+from workbench.ops.lowering import count_terms, lower
 from workbench.tables.frames import labelled_frame
-from workbench.tables.scoring import Status
-from workbench.tracing.diagnosis import (
-    HARMFUL_ULPS,
-    bits_lost,
-    drift,
-    events_of,
-    is_wrong,
-    reaching,
-)
-from workbench.tracing.stepping import Step, Stepper, score
+from workbench.tracing.causes import explain_outputs
+from workbench.tracing.diagnosis import EVENTS, Diagnosis, diagnose
+from workbench.tracing.reach import Reach, reach_of
+from workbench.tracing.stepping import TracedStep, run_steps
 
-_FEWEST_BITS = 1024
-_ORDINARY = (Status.correct, Status.inexact, Status.zero_sign)
+MOST_VALUES, MOST_TERMS = 2**22, 2**26
 
 
 def trace(
     op: str,
-    *inputs: Any,
-    dtype: Any = None,
-    out_dtype: Any = None,
-    backend: Any = "numpy",
+    *inputs: Values,
+    dtype: FormatsLike | None = None,
+    out_dtype: FormatLike | None = None,
+    backend: str = "numpy",
     kernel: Formula | str | None = None,
-    compute: Any = None,
-    attrs: Mapping[str, Any] | None = None,
+    compute: FormatLike | None = None,
+    accumulate: FormatLike | None = None,
+    order: str | None = None,
+    input_precision: FormatLike | None = None,
+    attrs: Attrs | None = None,
     **keywords: Any,
 ) -> pd.DataFrame:
-    """A row per element and step of a formula. `cause` and `cause_step` name what went wrong.
+    """A row per output and step of a formula. `cause` and `cause_step` name what went wrong.
 
-    Every step is also evaluated in mpmath, so trace a sweep's worst inputs, not all of them.
+    Where an output draws on many elements of a step, the row has the worst, and `position` says
+    which. Every step is kept, so trace a sweep's worst inputs or a tensor's worst rows, not all.
 
     >>> steps = trace("silu", -12, dtype="float16")
     >>> steps.cause[0], steps.cause_step[0]
     ('overflow', 'v2 = exp(v1)')
+    >>> steps = trace("softmax", [0] * 4096, dtype="float16", order="serial")
+    >>> steps.cause[0], steps.cause_step[0]
+    ('stalled', 'v4 = sum(v3)')
     """
-    import mpmath
-
     call, stored = bind(op, inputs, dtype, out_dtype, merge_attrs(attrs, keywords))
-    if not isinstance(kernel, Formula | str | None):
+    if not isinstance(kernel, Formula | str | None) or kernel == "precise":
         raise Unsupported("A trace follows one formula; write the steps with wb.formula(...).")
-    name, found, _ = find_backend(backend)
-    if not isinstance(found, Interpreter):
+    name, machine, _ = find_backend(backend)
+    if not isinstance(machine, Interpreter):
         raise Unsupported(f"The backend {name} runs whole ops, so it has no steps to trace.")
-    (runner,) = prepare_runners(call, backend, kernel, Method.read(compute))
-    working = find_format(runner.labels["compute"])
-    are_floats = isinstance(working, FloatFormat) and isinstance(call.out_format, FloatFormat)
-    if not call.op.is_elementwise or not are_floats:
-        raise Unsupported("A trace follows an elementwise op on floats.")
-    assert isinstance(working, FloatFormat)
+    asked = Method.read(compute, accumulate, order, input_precision)
+    (runner,) = prepare_runners(call, backend, kernel, asked)
+    method = runner.method
+    if not (isinstance(method.compute, FloatFormat) and isinstance(call.out_format, FloatFormat)):
+        raise Unsupported("A trace follows an op on floats.")
 
-    data, mp = call.arrange(stored), mpmath.mp.clone()
+    data, root = call.arrange(stored), lower(call, method, machine)[1]
+    count = math.prod(data.shape)
+    if call.op.is_elementwise:
+        flat = [input_at(n, (count,), each) for n, each in enumerate(call.formats)]
+        root = applied(root, flat, (count,))
+    _check_size(root)
     result = runner.run(data)
-    mp.prec = max(_FEWEST_BITS, 2 * (working.emax - working.emin))
-    root = steps_of(call, kernel, working, found.primitives(working), f"on {found.description}")
-    steps = Stepper(backend, working, mp).run(root, call, data.operands)
     with np.errstate(all="ignore"):
-        by_step = _step_columns(mp, steps, working)
-        by_element = _split_error(mp, call, data.operands, steps[-1], result)
-        by_element |= _causes(call, data.operands, steps, by_step, by_element)
+        steps = run_steps(root, machine, method, call, data.operands)
+        found = diagnose(steps, method.compute)
+        reaches = reach_of(steps, found)
+        by_step = _step_columns(found, reaches)
+        by_output = explain_outputs(call, data.operands, result, steps, by_step)
+    by_step["event"] = np.array(EVENTS, object)[by_step["event"]]
 
-    shown = [n for n, step in enumerate(steps) if step.is_shown]
-    inputs_shown = zip(INPUT_NAMES, call.formats, data.operands, strict=False)
-    first = {"element": np.arange(len(result))} | {n: f.widen(x) for n, f, x in inputs_shown}
+    first: dict[str, Array] = {"element": np.arange(count)}
+    names = {
+        "step": _tiled([each.text for each in reaches], count),
+        "format": _tiled([each.format.name for each in reaches], count),
+    }
+    if call.op.is_elementwise:
+        given = zip(INPUT_NAMES, call.formats, data.operands, strict=False)
+        first |= {name: each.widen(x) for name, each, x in given}
+    else:
+        positions = [_positions(x.places, each.step.shape) for each, x in reaches.items()]
+        names["position"] = np.stack(positions).T.ravel()
     columns = {
-        **{name: np.repeat(values, len(shown)) for name, values in first.items()},
-        "step": np.tile([steps[n].text for n in shown], len(result)),
-        **{name: values[shown].T.ravel() for name, values in by_step.items()},
-        **{name: np.repeat(values, len(shown)) for name, values in by_element.items()},
+        **{name: np.repeat(values, len(reaches)) for name, values in first.items()},
+        **names,
+        **{name: values.T.ravel() for name, values in by_step.items()},
+        **{name: np.repeat(values, len(reaches)) for name, values in by_output.items()},
     }
-    labels = call.labels | dict(runner.labels)
-    return labelled_frame(columns, [labels], [len(shown) * len(result)])
+    return labelled_frame(columns, [call.labels | dict(runner.labels)], [len(reaches) * count])
 
 
-def _step_columns(mp: Context, steps: Sequence[Step], compute: FloatFormat) -> dict[str, Array]:
-    """Each has a row per step and a column per element."""
-    drifts = {step: drift(mp, step, compute) for step in steps}
-    relative = {step: drifts[step][1] for step in steps}
-    used = reaching(steps, lambda _: True)
-    harmful = reaching(steps, lambda step: is_wrong(relative[step], compute))
-    columns = {
-        "value": [step.value.astype(np.float64) for step in steps],
-        "exact": [np.array(list(map(float, step.exact))) for step in steps],
-        "own_ulp": [step.own.ulp_error for step in steps],
-        "status": [step.own.status for step in steps],
-        "ulp_error": [drifts[step][0] for step in steps],
-        "rel_error": [relative[step] for step in steps],
-        "bits_lost": [bits_lost(step, relative, compute) for step in steps],
-        "event": [events_of(step, relative, compute) for step in steps],
-        "used": [used[step] for step in steps],
-        "harmful": [harmful[step] for step in steps],
-    }
-    return {name: np.stack(rows) for name, rows in columns.items()}
+def _check_size(root: Step) -> None:
+    values = sum(max(each.size, root.size) for each in in_order(root) if each.name != "constant")
+    for count, most, what in (
+        (values, MOST_VALUES, "values in its steps"),
+        (count_terms(root), MOST_TERMS, "terms in its totals"),
+    ):
+        if count > most:
+            raise Unsupported(
+                f"This trace would have {count:,} {what}, and the limit is "
+                f"2^{most.bit_length() - 1}. Measure it, and trace the worst rows."
+            )
 
 
-def _split_error(
-    mp: Context, call: Call, operands: Sequence[Array], last: Step, result: Array
+def _step_columns(
+    found: Mapping[TracedStep, Diagnosis], reaches: Mapping[TracedStep, Reach]
 ) -> dict[str, Array]:
-    """The kernel's error in the output's ULPs: what exact arithmetic would leave, and the rest."""
-    errors, truth = score(call, operands, result), find_truth(call, operands)
-
-    def formula_error(exact: Real, reference: float, residual: float, ulp: float) -> float:
-        if mp.isfinite(exact) and np.isfinite(reference):
-            error = float((exact - reference) / ulp - residual)
-            return error if abs(error) > 1e-6 else 0.0  # the truth is no finer than that
-        due = float(convert(np.array(float(exact)), call.out_format))
-        return 0.0 if due == reference or (np.isnan(due) and np.isnan(reference)) else np.inf
-
-    rows = zip(last.exact, *(column.tolist() for column in truth[1:]), strict=True)
-    of_formula = np.array([formula_error(*row) for row in rows], np.float64)
-    # An infinite error of the formula leaves nothing to blame on rounding.
-    of_rounding = np.where(np.isinf(of_formula), 0.0, errors.ulp_error - of_formula)
-    return {
-        "reference": truth.reference,
-        "result": call.out_format.widen(result),
-        "result_status": np.array([status.name for status in Status])[errors.status],
-        "total_ulp": errors.ulp_error,
-        "formula_ulp": of_formula,
-        "rounding_ulp": of_rounding,
-    }
+    """Each has a row per step and a column per output."""
+    rows = []
+    for traced, (places, used, harmful) in reaches.items():
+        diagnosis = found[traced]
+        whole = {
+            "value": traced.value,
+            "exact": traced.truth.exact,
+            "own_ulp": traced.own.ulp_error,
+            "status": traced.own.status,
+            "ulp_error": diagnosis.drift.in_ulps,
+            "rel_error": diagnosis.drift.relative,
+            "bits_lost": diagnosis.bits_lost,
+            "event": diagnosis.event,
+        }
+        picked = {name: _picked(values, places) for name, values in whole.items()}
+        rows.append(picked | {"used": used, "harmful": harmful})
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
 
-def _causes(
-    call: Call,
-    operands: Sequence[Array],
-    steps: Sequence[Step],
-    by_step: Mapping[str, Array],
-    split: Mapping[str, Array],
-) -> dict[str, Array]:
-    of_formula, of_rounding = np.abs(split["formula_ulp"]), np.abs(split["rounding_ulp"])
-    is_ordinary = np.isin(split["result_status"], [status.name for status in _ORDINARY])
-    is_harmed = (of_rounding > HARMFUL_ULPS) | ~is_ordinary
+def _picked(values: Array, places: Array) -> Array:
+    """The place -1 has no value."""
+    nothing = np.array([np.nan if values.dtype.kind == "f" else 0], values.dtype)
+    return np.concatenate([values.ravel(), nothing])[places]
 
-    culprits = by_step["harmful"] & (by_step["event"] != "")
-    # A small early loss must not take the blame for a large later one.
-    losses = np.where(culprits, by_step["bits_lost"], 0)
-    culprits &= losses >= losses.max(axis=0) / 2
-    # A step outside its domain fails in exact arithmetic too.
-    undefined = by_step["used"] & np.isin(by_step["event"], ["invalid", "pole"])
-    undefined &= np.isinf(of_formula) & ~np.isfinite(split["result"])
-    first = np.where(undefined.any(axis=0), undefined, culprits).argmax(axis=0)
-    last = steps[-1].value
-    stepwise = score(call, operands, convert(last, call.out_format)).ulp_error
-    is_narrowed = last.dtype.itemsize > call.out_format.dtype.itemsize
-    causes = {  # the first that applies; an empty name stands for the culprit's event
-        "none": np.isin(split["result_status"], ["correct", "zero_sign"]),
-        # The steps are right one by one, so the whole was fused or reordered.
-        "compiler": (np.abs(stepwise) <= 1) & (np.abs(split["total_ulp"]) > HARMFUL_ULPS),
-        "approximation": (of_formula > 0.5) & (of_formula >= of_rounding) & ~undefined.any(axis=0),
-        "": is_harmed & (culprits | undefined).any(axis=0),
-        "flush": np.char.startswith(split["result_status"], "flushed"),
-        "double_rounding": is_narrowed & (np.abs(by_step["ulp_error"][-1]) <= 0.5),
-    }
-    cause = np.select(list(causes.values()), list(causes), "rounding")
-    event = np.take_along_axis(by_step["event"], first[None], axis=0)[0]
-    texts = np.array([step.text for step in steps])
-    return {
-        "cause": np.where(cause == "", event, cause),
-        "cause_step": np.where(cause == "", texts[first], ""),
-    }
+
+def _tiled(texts: Sequence[str], count: int) -> Array:
+    return np.tile(np.array(texts, object), count)
+
+
+def _positions(places: Array, shape: Shape) -> Array:
+    distinct, copies = np.unique(places, return_inverse=True)
+    texts = [""] * len(distinct)
+    if shape and (drawn := distinct[distinct >= 0]).size:
+        texts[-len(drawn) :] = map(str, np.transpose(np.unravel_index(drawn, shape)).tolist())
+    return np.array(texts, object)[copies]
