@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from workbench.cli import main
 from workbench.fixtures.checking.envelopes import Envelope
-from workbench.fixtures.formats.rules import KERNEL, Tolerance
+from workbench.fixtures.formats.tolerances import KERNEL, Tolerance
 from workbench.plots.tolerances import tolerance_chart
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"

@@ -7,8 +7,8 @@ from values import random_bits
 
 import workbench as wb
 from workbench.backends.onnxruntime import providers
-from workbench.backends.onnxruntime.nodes import _OPERATORS
 from workbench.formats import FORMATS
+from workbench.graphs.onnx import OPERATORS
 from workbench.ops import find_op
 
 
@@ -67,14 +67,14 @@ def test_a_cast_to_float8_overflows_as_the_runtimes_plain_cast_does(name, elemen
 
 
 @pytest.mark.parametrize(
-    "op", [op for op in map(find_op, _OPERATORS) if op.is_elementwise and not op.signature]
+    "op", [op for op in map(find_op, OPERATORS) if op.is_elementwise and not op.signature]
 )
 def test_every_elementwise_operator_is_there_in_float32(op):
     x = [1.5] if op.name == "acosh" else [0.25, 0.75]
     assert_close(measure(op.name, *[x, 0.5][: op.arity]))
 
 
-@pytest.mark.parametrize("op", [name for name in _OPERATORS if name.startswith("reduce_")])
+@pytest.mark.parametrize("op", [name for name in OPERATORS if name.startswith("reduce_")])
 @pytest.mark.parametrize("attrs", [{}, {"axes": [0, -1], "keepdims": True}, {"axes": []}])
 def test_reductions(op, attrs):
     assert_close(measure(op, ramp(2, 3, 4), **attrs))

@@ -8,7 +8,7 @@ import pytest
 from fixture_files import case, kernel_file, returning, saved_cases, sqrt_off_by, tensor_case
 
 import workbench as wb
-from workbench.fixtures.checking import rounding
+from workbench.fixtures.checking import budgets
 
 TESTS = Path(__file__).resolve().parent
 RNG = np.random.default_rng(0)
@@ -206,7 +206,7 @@ def test_a_fault_that_passes_is_named_and_gets_no_headroom(tmp_path):
 
 
 def test_a_passing_check_runs_no_kernel_of_ours(tmp_path, monkeypatch):
-    monkeypatch.delattr(rounding, "prepare_runners")
+    monkeypatch.delattr(budgets, "prepare_runners")
     path = kernel_file(tmp_path, "MatMul", tensor_case([A, B], [48, 48], tolerance=1e-3))
     assert wb.check(path).outcome[0] == "pass"
 

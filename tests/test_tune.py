@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from workbench.cli import main
 from workbench.fixtures.checking.envelopes import Envelope
-from workbench.fixtures.formats.rules import KERNEL
+from workbench.fixtures.formats.tolerances import KERNEL
 from workbench.fixtures.tuning.proposals import propose
 
 SQUARES = [1, 4, 256]  # their roots are powers of two, where one ULP is 2^-23 of the value

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
+from typing import Any
 
 from workbench.cli import BAD_INPUT, CHECK_FAILED, DONE
 from workbench.cli.options import (
@@ -30,7 +31,13 @@ def add_fixture_options(parser: ArgumentParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="show every row")
     add_backend_options(parser)
     add_reduction_options(parser)
+    parser.add_argument("--input-precision", help="cut down what the kernel reads, as to tf32")
     add_out_option(parser)
+
+
+def fixture_keywords(arguments: Namespace) -> dict[str, Any]:
+    keywords = named(arguments, "op", "accumulate", "order", "input_precision")
+    return keywords | backend_keywords(arguments)
 
 
 def show(lines: Iterable[str]) -> None:
@@ -53,7 +60,7 @@ def run(arguments: Namespace) -> int:
         check_destination(out)
     if junit:
         check_writable(junit)
-    keywords = named(arguments, "op", "accumulate", "order") | backend_keywords(arguments)
+    keywords = fixture_keywords(arguments)
 
     if arguments.case:
         if junit:

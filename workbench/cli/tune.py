@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from workbench.cli import BAD_INPUT, CHECK_FAILED, DONE
-from workbench.cli.check import add_fixture_options, show
-from workbench.cli.options import add_contract_option, backend_keywords, named
+from workbench.cli.check import add_fixture_options, fixture_keywords, show
+from workbench.cli.options import add_contract_option, named
 from workbench.fixtures.tuning import tune
 from workbench.fixtures.tuning.proposals import HEADROOM
 from workbench.fixtures.tuning.reports import terminal_lines
@@ -36,8 +36,8 @@ def run(arguments: Namespace) -> int:
     tuned = tune(
         [each for each in arguments.paths if each not in saved],
         evidence=[*arguments.evidence, *saved],
-        **named(arguments, "headroom", "write", "tighten", "op", "accumulate", "order", "contract"),
-        **backend_keywords(arguments),
+        **named(arguments, "headroom", "write", "tighten", "contract"),
+        **fixture_keywords(arguments),
     )
     if arguments.out:
         save(tuned, arguments.out)

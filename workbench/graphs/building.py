@@ -1,99 +1,134 @@
-"""Running a case's steps through the catalogue of ops."""
+"""From a file's nodes to a graph of steps, in which each node is a call of an op."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from workbench.exceptions import BadInput, Unsupported
-from workbench.fixtures import Case, Step
-from workbench.fixtures.formats.records import format_named
-from workbench.formats import Array, FloatFormat, IntegerFormat, find_format, store
-from workbench.ops import OPS, Call, Layout, Op, find_op, make_call
-from workbench.ops.movement import Movement
-from workbench.references import find_reference
-
-# Ops that only pick or rearrange values, so that a kernel has nothing to round.
-_SELECTIONS = "abs neg sign floor ceil round trunc min max clamp relu fmod reduce_min reduce_max"
-_UNROUNDED = frozenset([*_SELECTIONS.split(), "identity", "where"])
+from workbench.formats import Array, IntegerFormat
+from workbench.formulas import Step, make_step
+from workbench.graphs.computations import Computation, correctly_rounded, given
+from workbench.graphs.records import Node, Tensor, Translator, format_named
+from workbench.ops import Call, Op, find_op, make_call
 
 
-class Bound(NamedTuple):
-    """A step, ready to give one of its outputs."""
-
-    call: Call
-    data: Layout
-
-
-class Plan(NamedTuple):
+@dataclass(frozen=True)
+class Graph:
     inputs: Mapping[str, Array]
-    last_steps: Mapping[str, Bound]  # for each output, on the references of the steps before
-    calls: tuple[Call, ...]
-
-    @property
-    def is_exact(self) -> bool:
-        return all(map(is_exact, self.calls))
+    outputs: Mapping[str, Computation]
+    names: Mapping[Step, str]  # of the tensor that each step gives
+    nodes: Sequence[Node]  # as translated
+    calls: Sequence[Call]  # of every node, even one that only finds a shape
 
 
-def is_exact(call: Call) -> bool:
-    target = call.out_format
-    if isinstance(target, IntegerFormat):
-        return call.op.name != "quantize_linear"
-    is_cast = call.op.signature and not call.op.mixed
-    if call.op.name in _UNROUNDED or is_cast or isinstance(call.op.kind, Movement):
-        return all(
-            target.holds(each) if isinstance(each, FloatFormat) else each.bits <= target.precision
-            for each in call.formats
+def build(
+    inputs: Mapping[str, Tensor],
+    nodes: Iterable[Node],
+    outputs: Mapping[str, str],
+    translate: Translator | None = None,
+) -> Graph:
+    """`outputs` has the format that is declared for each.
+
+    Raises Unsupported for what the catalogue lacks, and BadInput for a fault of the graph.
+    """
+    builder, translated = _Builder(dict(inputs), outputs), []
+    for stated in nodes:
+        for name in (*stated.inputs.values(), stated.like):
+            if name is not None and name not in builder.tensors:
+                raise BadInput(f"{stated.op} reads {name!r}, which nothing before it defines.")
+        for node in translate(stated, builder.tensors) if translate else [stated]:
+            builder.add(node)
+            translated.append(node)
+    for name in outputs:
+        if name not in builder.tensors:
+            raise BadInput(f"No operator gives the output {name!r}.")
+        if builder.step(name).name != "call":
+            raise Unsupported(f"No op computes the output {name!r}, which is given or constant.")
+    leaves = {name: builder.leaf(each) for name, each in inputs.items()}
+    names = {step: name for name, step in reversed([*leaves.items(), *builder.steps.items()])}
+    return Graph(
+        {name: each.attrs["values"] for name, each in leaves.items()},
+        {name: Computation(builder.step(name), list(leaves.values())) for name in outputs},
+        names,
+        translated,
+        builder.calls,
+    )
+
+
+@dataclass
+class _Builder:
+    tensors: dict[str, Tensor]
+    outputs: Mapping[str, str]
+    steps: dict[str, Step] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    leaves: dict[Tensor, Step] = field(default_factory=dict)
+
+    def leaf(self, tensor: Tensor) -> Step:
+        if tensor not in self.leaves:
+            self.leaves[tensor] = given(tensor.values())
+        return self.leaves[tensor]
+
+    def step(self, name: str) -> Step:
+        return self.steps[name] if name in self.steps else self.leaf(self.tensors[name])
+
+    def add(self, node: Node) -> None:
+        for name, step in [(x, self._call(node, n)) for n, x in enumerate(node.outputs) if x]:
+            tensor = _computed(step)
+            if name not in self.outputs and self._is_about_shapes(node, step):
+                self.tensors[name] = Tensor.of(tensor.values(), is_constant=True)
+            else:
+                self.tensors[name], self.steps[name] = tensor, step
+
+    def _is_about_shapes(self, node: Node, step: Step) -> bool:
+        """Integer arithmetic on constants, which a runtime does once as it loads the model."""
+        read = [self.tensors[each] for each in node.inputs.values() if each]
+        return (isinstance(step.format, IntegerFormat) or step.op.name == "cast") and all(
+            x.is_constant and isinstance(format_named(x.dtype), IntegerFormat) for x in read
         )
-    return False
 
-
-def plan(case: Case) -> Plan:
-    """Raises Unsupported for what the catalogue lacks, and BadInput for a fault of the case."""
-    if case.problem:
-        raise case.problem
-    for step in case.steps:  # before any values are made
-        _find(step.op)
-    inputs = {name: tensor.values() for name, tensor in case.inputs.items()}
-    used = {name for step in case.steps for name in (*step.inputs.values(), step.like)}
-    values, steps = dict(inputs), {}
-    for name, bound in _walk(case, values):
-        steps[name] = bound
-        if name in used:
-            values[name] = find_reference(bound.call, bound.data.operands).reshape(bound.data.shape)
-    for output in case.outputs:
-        if output.name not in steps:
-            raise BadInput(f"No operator gives the output {output.name!r}.")
-        if (shape := steps[output.name].data.shape) != output.shape:
-            raise BadInput(
-                f"The output {output.name!r} is declared as {list(output.shape)}, "
-                f"but {steps[output.name].call.op.name} gives {list(shape)}."
+    def _call(self, node: Node, position: int) -> Step:
+        op, inputs = _find(node.op), dict(node.inputs)
+        attrs = {key: x for key, x in node.hints.items() if key in op.attributes} | dict(node.attrs)
+        if len(node.outputs) > 1:  # a call has one output, and this attribute says which
+            attrs["output"] = position
+        if None in inputs.values() or not _takes(op, len(inputs)):
+            # What one standard passes as an optional input, an op may take as an attribute.
+            for name, attribute in op.attributes.items():
+                for role in inputs.keys() & {name, *attribute.aliases}:
+                    if (source := inputs.pop(role)) is not None:
+                        attrs[name] = _as_attribute(role, self.tensors[source].values())
+        while inputs and list(inputs.values())[-1] is None:
+            inputs.popitem()
+        if missing := [role for role, each in inputs.items() if each is None]:
+            raise Unsupported(f"{op.name} cannot do without its input {missing[0]!r}.")
+        names = [each for each in inputs.values() if each is not None]
+        like = node.like and self.tensors[node.like].dtype
+        out_dtype = self.outputs.get(node.outputs[position]) or node.out_dtype or like
+        try:
+            call = make_call(
+                find_op(op.name, len(names)),
+                [format_named(self.tensors[each].dtype) for each in names],
+                format_named(out_dtype) if out_dtype else None,
+                attrs,
+                [self.tensors[each].shape for each in names],
             )
-    last_steps = {output.name: steps[output.name] for output in case.outputs}
-    return Plan(inputs, last_steps, tuple(each.call for each in steps.values()))
+        except BadInput as error:
+            raise Unsupported(str(error)) from None
+        self.calls.append(call)
+        return call.on(
+            [
+                x if x.format == due else make_step("convert", [x], shape=x.shape, format=due)
+                for x, due in zip(map(self.step, names), call.formats, strict=True)
+            ]
+        )
 
 
-def run_graph(
-    case: Case, inputs: Mapping[str, Array], execute: Callable[[Call, Layout], Array]
-) -> dict[str, Array]:
-    """The flat outputs, where each step is given what `execute` made of those before it."""
-    values = dict(inputs)
-    for name, bound in _walk(case, values):
-        values[name] = execute(*bound).reshape(bound.data.shape)
-    return {output.name: values[output.name].ravel() for output in case.outputs}
-
-
-def _walk(case: Case, values: Mapping[str, Array]) -> Iterator[tuple[str, Bound]]:
-    declared = {output.name: output.dtype for output in case.outputs}
-    for step in case.steps:
-        for name in (*step.inputs.values(), step.like):
-            if name is not None and name not in values:
-                raise BadInput(f"{step.op} reads {name!r}, which nothing before it defines.")
-        like = values[step.like].dtype.name if step.like else None
-        for position, name in enumerate(step.outputs):
-            if name:
-                out_dtype = declared.get(name) or step.out_dtype or like
-                yield name, _bind(step, position, values, out_dtype)
+def _computed(step: Step) -> Tensor:
+    assert step.format is not None
+    return Tensor(
+        step.format.name, step.shape, lambda *_: correctly_rounded(*Computation(step).whole)
+    )
 
 
 def _find(name: str) -> Op:
@@ -103,31 +138,11 @@ def _find(name: str) -> Op:
         raise Unsupported(f"There is no op {name}.") from None
 
 
-def _bind(step: Step, position: int, values: Mapping[str, Array], out_dtype: str | None) -> Bound:
-    op = _find(step.op)
-    attrs = {key: x for key, x in step.hints.items() if key in op.attributes} | dict(step.attrs)
-    inputs = {role: None if name is None else values[name] for role, name in step.inputs.items()}
-    if len(step.outputs) > 1:  # a call has one output, and this attribute says which
-        attrs["output"] = position
-    given = sum(each is not None for each in inputs.values())
-    if not any(each.name == op.name and each.arity == given == len(inputs) for each in OPS):
-        # What one standard passes as an optional input, an op may take as an attribute.
-        for name, attribute in op.attributes.items():
-            for role in inputs.keys() & {name, *attribute.aliases}:
-                if (value := inputs.pop(role)) is not None:
-                    attrs[name] = _as_attribute(role, value)
-    while inputs and list(inputs.values())[-1] is None:
-        inputs.popitem()
-    if missing := [role for role, each in inputs.items() if each is None]:
-        raise Unsupported(f"{op.name} cannot do without its input {missing[0]!r}.")
-    arrays = [each for each in inputs.values() if each is not None]
+def _takes(op: Op, count: int) -> bool:
     try:
-        formats = [find_format(each.dtype) for each in arrays]
-        out_format = format_named(out_dtype) if out_dtype else None
-        call = make_call(find_op(op.name, len(arrays)), formats, out_format, attrs)
-    except BadInput as error:
-        raise Unsupported(str(error)) from None
-    return Bound(call, call.arrange([store(*x) for x in zip(arrays, call.formats, strict=True)]))
+        return bool(find_op(op.name, count))
+    except BadInput:
+        return False
 
 
 def _as_attribute(role: str, value: Array) -> object:

@@ -1,32 +1,85 @@
-"""ONNX operators as steps, where a name or a default differs from the op's own."""
+"""ONNX's name for each op, and its operators as nodes where a name or a default differs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from workbench.exceptions import BadInput, Unsupported
-from workbench.fixtures.formats.records import Step, Tensor
 from workbench.formats import FORMATS, FloatFormat
+from workbench.graphs.onnx_constants import folded
+from workbench.graphs.records import Node, Tensor
+from workbench.ops import Attrs, find_op
 
-_VARIADIC = {"Sum": "add", "Max": "max", "Min": "min"}
-# An attribute that picks the op: the operator, the attribute, and the op for each of its values.
-_CHOICES: Mapping[str, tuple[str, Mapping[object, str]]] = {
-    "Gelu": ("approximate", {"none": "gelu", "tanh": "gelu_tanh"}),
-    "Mod": ("fmod", {0: "Mod", 1: "fmod"}),
-    "Swish": ("alpha", {1: "silu"}),
+_SAME_NAME = (
+    "abs neg sign floor ceil round min max add sub mul div reciprocal sqrt pow exp log "
+    "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf identity "
+    "sigmoid softplus softsign gelu elu relu leaky_relu hard_sigmoid hard_swish "
+    "equal less greater where softmax log_softmax layer_normalization instance_normalization "
+    "batch_normalization quantize_linear dequantize_linear cast gemm "
+    "reduce_sum reduce_mean reduce_min reduce_max reduce_l1 reduce_l2 reduce_sum_square "
+    "reduce_log_sum reduce_log_sum_exp"
+)
+OPERATORS = {name: name.title().replace("_", "") for name in _SAME_NAME.split()} | {
+    "clamp": "Clip",
+    "cumulative_sum": "CumSum",
+    "fmod": "Mod",
+    "gelu_tanh": "Gelu",
+    "greater_equal": "GreaterOrEqual",
+    "less_equal": "LessOrEqual",
+    "logical_and": "And",
+    "logical_not": "Not",
+    "logical_or": "Or",
+    "logical_xor": "Xor",
+    "matmul": "MatMul",
+    "prelu": "PRelu",
+    "reduce_product": "ReduceProd",
+    "silu": "Swish",
 }
+# The attribute that makes the operator this op.
+SELECTORS: Mapping[str, Attrs] = {
+    "fmod": {"fmod": 1},
+    "gelu": {"approximate": "none"},
+    "gelu_tanh": {"approximate": "tanh"},
+    "silu": {"alpha": 1.0},
+}
+ELEMENT_TYPES = {
+    **{"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7},
+    **{"float16": 10, "float64": 11, "uint32": 12, "uint64": 13, "bfloat16": 16},
+}
+_VARIADIC = {"Sum": "add", "Max": "max", "Min": "min"}
 _DEFAULTS: Mapping[str, dict[str, object]] = {
     "Reshape": {"allowzero": 0},
-    "LayerNormalization": {"axis": -1},
+    "LayerNormalization": {"axis": -1, "stash_type": 1},
 }
-# These change no exact value, or only repeat the output's format.
-_IDLE = ("stash_type", "momentum", "saturate", "output_dtype", "precision")
+# These change no exact value, or only repeat the output's format. Few ops have them.
+_HINTS = ("stash_type", "momentum", "saturate", "output_dtype", "precision")
 
 
-def translate(node: Step, tensors: Mapping[str, Tensor]) -> Sequence[Step]:
-    """`node` has ONNX's names and attributes, and `tensors` are the inputs of its graph."""
-    operator, attrs = node.op.rpartition(".")[2], dict(node.attrs)
+def has_reading(operator: str) -> bool:
+    """Whether it is read as it stands, and not through its function body."""
+    try:
+        return operator in ("CastLike", "Range") or bool(find_op(operator))
+    except BadInput:
+        return False
+
+
+def is_float8(dtype: str | None) -> bool:
+    return isinstance(found := FORMATS.get(dtype or ""), FloatFormat) and found.bits == 8
+
+
+def translate_folding(node: Node, tensors: dict[str, Tensor]) -> Sequence[Node]:
+    """For a model, where a node that only finds a shape or indices becomes one of `tensors`."""
+    inputs = [tensors[name] for name in node.inputs.values() if name]
+    if len(node.outputs) == 1 and (constant := folded(node.op, inputs, node.attrs)):
+        tensors[node.outputs[0]] = constant
+        return []
+    return translate(node, tensors)
+
+
+def translate(node: Node, tensors: Mapping[str, Tensor]) -> Sequence[Node]:
+    """`node` has ONNX's names and attributes, and `tensors` hold its inputs."""
+    operator = node.op.rpartition(".")[2]
     names = [name for name in node.inputs.values() if name]
-    if not names:
+    if not (names and node.outputs):
         return [node]
     if operator in _VARIADIC:
         return _chain(_VARIADIC[operator], names, node)
@@ -36,94 +89,107 @@ def translate(node: Step, tensors: Mapping[str, Tensor]) -> Sequence[Step]:
         return _cast(node, names, tensors)
     if operator.startswith("Reduce"):
         return [_reduction(replace(node, op=operator), tensors)]
-    attrs = _DEFAULTS.get(operator, {}) | {x: attrs[x] for x in attrs if x not in _IDLE}
+    if operator in ("QuantizeLinear", "DequantizeLinear") and (
+        nodes := _float8_quantization(replace(node, op=operator), names, tensors)
+    ):
+        return nodes
+    attrs = _DEFAULTS.get(operator, {}) | dict(node.attrs)
+    hints = {**node.hints, **{name: attrs.pop(name) for name in _HINTS if name in attrs}}
+    if "stash_type" in hints:
+        hints["stash_type"] = _stash_format(hints["stash_type"])
     if operator == "Split" and len(names) == 1 and not attrs.keys() & {"split", "num_outputs"}:
         attrs["parts"] = len(node.outputs)
-    if operator == "LayerNormalization" and any(node.outputs[1:]):
-        return _with_statistics(replace(node, attrs=attrs), names[0], tensors)
     if operator == "BatchNormalization" and attrs.pop("training_mode", 0):
         raise Unsupported("Batch normalization is run only for inference.")
-    if operator in ("QuantizeLinear", "DequantizeLinear") and (
-        steps := _float8_quantization(replace(node, op=operator), names, tensors)
-    ):
-        return steps
-    if operator in _CHOICES:
-        attribute, ops = _CHOICES[operator]
-        if chosen := [op for value, op in ops.items() if attrs.get(attribute) == value]:
-            operator = chosen[0]
-            del attrs[attribute]
-    return [replace(node, op=operator, attrs=attrs, like=names[0] if operator == "Pow" else None)]
+    for op, selector in SELECTORS.items():
+        if OPERATORS[op] == operator and selector.items() <= attrs.items():
+            operator, attrs = op, {key: x for key, x in attrs.items() if key not in selector}
+    like = {"Pow": names[0], "DequantizeLinear": names[:2][-1]}.get(operator)
+    node = replace(node, op=operator, attrs=attrs, hints=hints, like=like)
+    if operator == "LayerNormalization" and any(node.outputs[1:]):
+        return _with_statistics(node, names[0], tensors)
+    return [node]
 
 
-def _chain(op: str, names: Sequence[str], node: Step) -> list[Step]:
+def _stash_format(stated: object) -> str:
+    for name, element in ELEMENT_TYPES.items():
+        if stated in (name, element) and isinstance(FORMATS[name], FloatFormat):
+            return name
+    raise BadInput(f"'stash_type' must name a float format, as 1 does float32, not {stated!r}.")
+
+
+def _chain(op: str, names: Sequence[str], node: Node) -> list[Node]:
     if len(names) == 1:
-        return [Step("cast", {"x": names[0]}, node.outputs, like=names[0])]
+        return [Node("cast", {"x": names[0]}, node.outputs, like=names[0])]
     totals = [names[0], *(f"{node.outputs[0]} to {name}" for name in range(2, len(names)))]
     results = [*totals[1:], node.outputs[0]]
     return [
-        Step(op, {"x": total, "y": term}, (result,), node.attrs)
+        Node(op, {"x": total, "y": term}, (result,), node.attrs)
         for total, term, result in zip(totals, names[1:], results, strict=True)
     ]
 
 
-def _cast(node: Step, names: Sequence[str], tensors: Mapping[str, Tensor]) -> list[Step]:
+def _cast(node: Node, names: Sequence[str], tensors: Mapping[str, Tensor]) -> list[Node]:
     like = names[1] if len(names) > 1 else None
-    cast = Step("cast", {"x": names[0]}, node.outputs, out_dtype=node.out_dtype, like=like)
-    target_name = tensors[like].dtype if like and like in tensors else node.out_dtype or ""
+    cast = Node("cast", {"x": names[0]}, node.outputs, out_dtype=node.out_dtype, like=like)
+    target_name = tensors[like].dtype if like else node.out_dtype or ""
     if target_name == "bool":  # held as uint8, but whatever is not zero becomes 1
-        negated = Step("logical_not", cast.inputs, (f"{node.outputs[0]} negated",))
-        return [negated, Step("logical_not", {"x": negated.outputs[0]}, node.outputs)]
-    target = FORMATS.get(target_name)
-    if not (isinstance(target, FloatFormat) and target.bits == 8 and node.attrs.get("saturate", 1)):
+        negated = Node("logical_not", cast.inputs, (f"{node.outputs[0]} negated",))
+        return [negated, Node("logical_not", {"x": negated.outputs[0]}, node.outputs)]
+    if not is_float8(target_name):
         return [cast]
-    clamped, bounds = (
-        f"{node.outputs[0]} saturated",
-        {"min": -target.largest, "max": target.largest},
-    )
-    return [Step("clamp", cast.inputs, (clamped,), bounds), replace(cast, inputs={"x": clamped})]
+    if not node.attrs.get("saturate", 1):
+        return [replace(cast, attrs={"saturate": False})]
+    clamped, largest = f"{node.outputs[0]} saturated", FORMATS[target_name].largest
+    clamp = Node("clamp", cast.inputs, (clamped,), {"min": -largest, "max": largest})
+    return [clamp, replace(cast, inputs={"x": clamped})]
 
 
-def _with_statistics(node: Step, x: str, tensors: Mapping[str, Tensor]) -> list[Step]:
-    """LayerNormalization may also give the mean, and the reciprocal of the spread."""
+def _with_statistics(node: Node, x: str, tensors: Mapping[str, Tensor]) -> list[Node]:
+    """LayerNormalization may also give the mean, and the reciprocal of the spread, as stashed."""
     axis, y = node.attrs["axis"], node.outputs[0]
-    if x not in tensors or not isinstance(axis, int):
-        raise Unsupported("LayerNormalization's statistics need a known rank and axis.")
+    if not isinstance(axis, int):
+        raise BadInput(f"'axis' must be an integer, not {axis!r}.")
     over = {"axes": list(range(axis, 0 if axis < 0 else len(tensors[x].shape))), "keepdims": 1}
     mean, inverse = node.outputs[1] or f"{y} mean", (*node.outputs[2:], "")[0]
-    deviation, square, variance, guarded = (f"{y} step {n}" for n in range(4))
+    deviation, square, variance, guarded = (
+        f"{y} {name}" for name in ("deviation", "square", "variance", "variance + epsilon")
+    )
+    nodes = [replace(node, outputs=(y,))]
+    if (stash := node.hints["stash_type"]) != tensors[x].dtype:
+        nodes.append(Node("cast", {"x": x}, (x := f"{y} stashed",), out_dtype=stash))
     return [
-        replace(node, outputs=(y,)),
-        Step("reduce_mean", {"x": x}, (mean,), over),
-        Step("sub", {"x": x, "y": mean}, (deviation,)),
-        Step("mul", {"x": deviation, "y": deviation}, (square,)),
-        Step("reduce_mean", {"x": square}, (variance,), over),
-        Step("linear", {"x": variance}, (guarded,), {"beta": node.attrs.get("epsilon", 1e-5)}),
-        Step("rsqrt", {"x": guarded}, (inverse,)),
+        *nodes,
+        Node("reduce_mean", {"x": x}, (mean,), over),
+        Node("sub", {"x": x, "y": mean}, (deviation,)),
+        Node("mul", {"x": deviation, "y": deviation}, (square,)),
+        Node("reduce_mean", {"x": square}, (variance,), over),
+        Node("linear", {"x": variance}, (guarded,), {"beta": node.attrs.get("epsilon", 1e-5)}),
+        Node("rsqrt", {"x": guarded}, (inverse,)),
     ]
 
 
 def _float8_quantization(
-    node: Step, names: Sequence[str], tensors: Mapping[str, Tensor]
-) -> list[Step]:
+    node: Node, names: Sequence[str], tensors: Mapping[str, Tensor]
+) -> list[Node]:
     """With one scale, float8 values need only a cast. Their zero point is always zero."""
-    narrow = tensors.get(names[-1 if node.op == "QuantizeLinear" else 0])
-    source, scale = FORMATS.get(narrow.dtype if narrow else ""), tensors.get(names[:2][-1])
-    is_float8 = isinstance(source, FloatFormat) and source.bits == 8
-    if not (is_float8 and scale and set(scale.shape) <= {1}):
+    is_narrowing = node.op == "QuantizeLinear"
+    like = names[2:3] if is_narrowing else names[:1]
+    narrow = tensors[like[0]].dtype if like else node.out_dtype
+    if not (is_float8(narrow) and names[1:] and set(tensors[names[1]].shape) <= {1}):
         return []
-    if node.op == "DequantizeLinear":
-        return [Step("mul", {"x": names[0], "y": names[1]}, node.outputs, like=names[1])]
-    ratio = Step("div", {"x": names[0], "y": names[1]}, (f"{node.outputs[0]} ratio",))
-    return [ratio, *_cast(node, [ratio.outputs[0], names[-1]], tensors)]
+    pair = {"x": names[0], "y": names[1]}
+    if not is_narrowing:
+        return [Node("mul", pair, node.outputs, out_dtype=node.out_dtype, like=names[1])]
+    ratio = Node("div", pair, (f"{node.outputs[0]} ratio",))
+    return [ratio, *_cast(node, [*ratio.outputs, *like], tensors)]
 
 
-def _reduction(node: Step, tensors: Mapping[str, Tensor]) -> Step:
+def _reduction(node: Node, tensors: Mapping[str, Tensor]) -> Node:
     attrs, inputs = {"keepdims": 1, **node.attrs}, dict(node.inputs)
-    if inputs.get("axes") in tensors:
-        attrs["axes"] = tensors[str(inputs.pop("axes"))].values().ravel().tolist()
+    if axes := inputs.pop("axes", None):
+        attrs["axes"] = tensors[axes].values().ravel().tolist()
     does_nothing = attrs.pop("noop_with_empty_axes", 0)
-    if not inputs.get("axes") and attrs.get("axes") in (None, []):
+    if attrs.get("axes") in (None, []):
         attrs["axes"] = [] if does_nothing else None
-    if "axes" in attrs and inputs.get("axes"):
-        raise BadInput("'axes' is both an input and an attribute.")
     return replace(node, inputs=inputs, attrs=attrs)

@@ -1,13 +1,17 @@
 """Which operand of an op each named input is."""
 
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from workbench.exceptions import BadInput, Unsupported
-from workbench.fixtures.formats.documents import listed
-from workbench.fixtures.formats.records import Step, Tensor
-from workbench.ops import OPS, find_op
+from workbench.formats import store
+from workbench.graphs.records import Node, Tensor
+from workbench.ops import all_ops, find_op
+from workbench.ops.catalogue import REGISTERED
 
 _FIRST, _SECOND, _THIRD = "a x input data lhs left first", "b y other rhs right second", "c z third"
 _X, _SCALE, _BIAS = "x input data", "scale gamma weight w", "bias b beta"
@@ -37,12 +41,13 @@ _SIGNATURES: Mapping[str, Sequence[str]] = {
     "gemm": (_FIRST, _SECOND, f"{_THIRD} bias"),
     "CastLike": (_FIRST, f"target_type {_SECOND} like"),
 }
+_NORMALIZATIONS = ("layer_normalization", "instance_normalization", "batch_normalization")
 _COMMUTATIVE = "Sum add mul min max hypot vecdot equal not_equal logical_and logical_or logical_xor"
 
 
-def _op_name(step: Step) -> str | None:
+def _op_name(node: Node) -> str | None:
     """None for an op that cannot be run, whatever its operands."""
-    name = step.op.rpartition(".")[2]
+    name = node.op.rpartition(".")[2]
     if name == "Sum" or name in _SIGNATURES:
         return name
     try:
@@ -55,52 +60,67 @@ def _signature(op: str) -> Sequence[str]:
     return _SIGNATURES.get(op, (_FIRST, _SECOND, _THIRD))
 
 
+def _parameters(op: str) -> Sequence[str] | None:
+    """What a registered op's own function calls its operands."""
+    if (record := next((x for x in REGISTERED.values() if x.name == op), None)) is None:
+        return None
+    function = record.definition or record.exact
+    assert function is not None
+    return list(inspect.signature(function).parameters)[1 : 1 + record.arity]
+
+
 def _position(op: str, role: str) -> int | None:
     key = role.lower().replace("_", "")
     spellings = (names.replace("_", "").split() for names in _signature(op))
     return next((n for n, names in enumerate(spellings) if key in names), None)
 
 
-def _ambiguous(step: Step, op: str) -> BadInput:
+def _ambiguous(node: Node, op: str) -> BadInput:
     usual = [names.split()[0] for names in _signature(op)]
-    if op not in _SIGNATURES:
-        usual = [chr(ord("a") + n) for n in range(min(len(step.inputs), 26))]
+    if len(own := _parameters(op) or ()) > 1:
+        usual = list(own)
+    elif op not in _SIGNATURES:
+        usual = [chr(ord("a") + n) for n in range(min(len(node.inputs), 26))]
     return BadInput(
-        f"Which operand of {step.op} is which cannot be told from the inputs "
-        f"{', '.join(step.inputs)}. In order, its operands are named {', '.join(usual)}."
+        f"Which operand of {node.op} is which cannot be told from the inputs "
+        f"{', '.join(node.inputs)}. In order, its operands are named {', '.join(usual)}."
     )
 
 
-def bound_by_name(step: Step, tensors: dict[str, Tensor]) -> Step:
-    """The step with its inputs in the op's order, for a format in which they have none."""
-    if (op := _op_name(step)) is None or op in _COMMUTATIVE.split():
-        return step
-    if op.endswith("_normalization"):
-        return _normalization(step, op, tensors)
-    records = [each for each in OPS if each.name == op]
+def bound_by_name(node: Node, tensors: dict[str, Tensor]) -> Node:
+    """The node with its inputs in the op's order, for a format in which they have none."""
+    if (op := _op_name(node)) is None or op in _COMMUTATIVE.split():
+        return node
+    if op in _NORMALIZATIONS:
+        return _normalization(node, op, tensors)
+    records = [each for each in all_ops() if each.name == op]
     attributes = {
         spelling
         for record in records
         for name, attribute in record.attributes.items()
         for spelling in (name, *attribute.aliases)
     }
-    roles = [role for role in step.inputs if role not in attributes]
+    roles = [role for role in node.inputs if role not in attributes]
     if records and not any(each.is_variadic or each.arity >= len(roles) for each in records):
-        return step  # an input too many, which is reported when the step is run
-    if op == "clamp" and len(step.inputs) == 3:  # with both limits, they are operands
-        roles = list(step.inputs)
+        return node  # an input too many, which is reported when the node is run
+    if op == "clamp" and len(node.inputs) == 3:  # with both limits, they are operands
+        roles = list(node.inputs)
     if (ordered := _in_order(op, roles)) is None:
-        raise _ambiguous(step, op)
-    return replace(step, inputs={role: step.inputs[role] for role in (*ordered, *step.inputs)})
+        raise _ambiguous(node, op)
+    return replace(node, inputs={role: node.inputs[role] for role in (*ordered, *node.inputs)})
 
 
 def _in_order(op: str, roles: Sequence[str]) -> Sequence[str] | None:
     if len(roles) < 2:
         return roles
+    own = [each.lower() for each in _parameters(op) or ()]
+    if sorted(own) == sorted(role.lower() for role in roles):
+        return sorted(roles, key=lambda role: own.index(role.lower()))
     if op == "atan2" and [role.lower() for role in roles] == ["x", "y"]:
         return None  # atan2(y, x) by custom, but in tables x is the first operand of every op
     places = {_position(op, role): role for role in roles}
-    if places.keys() == set(range(len(roles))):
+    is_consistent = all(own.index(x.lower()) == n for n, x in places.items() if x.lower() in own)
+    if places.keys() == set(range(len(roles))) and is_consistent:
         return [places[n] for n in range(len(roles))]
     numbered = [re.fullmatch(r"(\D*)(\d{1,9})", role) for role in roles]
     numbers = {(each[1], int(each[2])): each[0] for each in numbered if each}
@@ -111,44 +131,46 @@ def _in_order(op: str, roles: Sequence[str]) -> Sequence[str] | None:
     return sorted(roles) if is_lettered and "a" in roles else None
 
 
-def _normalization(step: Step, op: str, tensors: dict[str, Tensor]) -> Step:
+def _normalization(node: Node, op: str, tensors: dict[str, Tensor]) -> Node:
     """A scale or a bias may be left out, so the count of inputs does not say which they are."""
-    places = {_position(op, role): name for role, name in step.inputs.items()}
+    places = {_position(op, role): name for role, name in node.inputs.items()}
     needed = {0, 3, 4} if op == "batch_normalization" else {0}
-    if None in places or len(places) < len(step.inputs) or not needed <= places.keys():
-        raise _ambiguous(step, op)
+    if None in places or len(places) < len(node.inputs) or not needed <= places.keys():
+        raise _ambiguous(node, op)
     roles = enumerate(names.split()[0] for names in _signature(op))
     named = {role: places[n] for n, role in roles if n in places}
-    return _with_scale_and_bias(replace(step, inputs=named), tensors)
+    return _with_scale_and_bias(replace(node, inputs=named), tensors)
 
 
-def bound_by_position(step: Step, tensors: dict[str, Tensor]) -> Step:
+def bound_by_position(node: Node, tensors: dict[str, Tensor]) -> Node:
     """For WebNN, where only options go by name. The other names must not contradict the order."""
-    if (op := _op_name(step)) is None or op in _COMMUTATIVE.split():
-        return step
-    is_normalization = op.endswith("_normalization")
-    roles = [x for x in step.inputs if not (is_normalization and x in ("scale", "bias"))]
+    if (op := _op_name(node)) is None or op in _COMMUTATIVE.split():
+        return node
+    is_normalization = op in _NORMALIZATIONS
+    roles = [x for x in node.inputs if not (is_normalization and x in ("scale", "bias"))]
     places = [place for role in roles if (place := _position(op, role)) is not None]
     count = 3 if op == "batch_normalization" else 1
     if places != sorted(places) or (is_normalization and len(roles) != count):
-        raise _ambiguous(step, op)
-    return _with_scale_and_bias(step, tensors) if is_normalization else step
+        raise _ambiguous(node, op)
+    return _with_scale_and_bias(node, tensors) if is_normalization else node
 
 
-def _with_scale_and_bias(step: Step, tensors: dict[str, Tensor]) -> Step:
+def _with_scale_and_bias(node: Node, tensors: dict[str, Tensor]) -> Node:
     """In ONNX's order. `tensors` gain ones for a scale, or zeros for a bias, that must be there."""
-    affine = {role: step.inputs[role] for role in ("scale", "bias") if role in step.inputs}
-    others = [(role, name) for role, name in step.inputs.items() if role not in affine]
+    affine = {role: node.inputs[role] for role in ("scale", "bias") if role in node.inputs}
+    others = [(role, name) for role, name in node.inputs.items() if role not in affine]
     if len(affine) == 1 and ("bias" in affine or len(others) > 1):
         role, value = ("scale", 1.0) if "bias" in affine else ("bias", -0.0)
-        like = first_input(replace(step, inputs=affine), tensors)
-        affine[role] = name = f"{step.outputs[0]} {role}"
-        tensors[name] = listed(like.dtype, like.shape, [value], repeats=True)
+        like = first_input(replace(node, inputs=affine), tensors)
+        affine[role] = name = f"{node.outputs[0]} {role}"
+        tensors[name] = Tensor(
+            like.dtype, like.shape, lambda target, count: np.tile(store([value], target), count)
+        )
     inputs = dict([*others[:1], *sorted(affine.items(), reverse=True), *others[1:]])
-    return replace(step, inputs=inputs)
+    return replace(node, inputs=inputs)
 
 
-def first_input(step: Step, tensors: Mapping[str, Tensor]) -> Tensor:
-    if (name := next(iter(step.inputs.values()), None)) is None or name not in tensors:
-        raise Unsupported(f"This {step.op} needs a shape that only running the graph would give.")
+def first_input(node: Node, tensors: Mapping[str, Tensor]) -> Tensor:
+    if (name := next(iter(node.inputs.values()), None)) is None or name not in tensors:
+        raise Unsupported(f"This {node.op} needs a shape that only running the graph would give.")
     return tensors[name]

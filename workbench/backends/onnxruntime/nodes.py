@@ -1,45 +1,16 @@
 """The ONNX operator that is each op. None is put together from several."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.backends.onnxruntime.sessions import element_type
 from workbench.exceptions import Unsupported
-from workbench.formats import Array, Format
+from workbench.formats import Array, Format, find_format
+from workbench.graphs.onnx import OPERATORS, SELECTORS, is_float8
 from workbench.kernels.conversions import constant
 from workbench.ops import Call
 
-_SAME_NAME = (
-    "abs neg sign floor ceil round min max add sub mul div reciprocal sqrt pow exp log "
-    "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf identity "
-    "sigmoid softplus softsign gelu elu relu leaky_relu hard_sigmoid hard_swish "
-    "equal less greater where softmax log_softmax layer_normalization instance_normalization "
-    "batch_normalization quantize_linear dequantize_linear cast gemm "
-    "reduce_sum reduce_mean reduce_min reduce_max reduce_l1 reduce_l2 reduce_sum_square "
-    "reduce_log_sum reduce_log_sum_exp"
-)
-_OPERATORS = {name: name.title().replace("_", "") for name in _SAME_NAME.split()} | {
-    "clamp": "Clip",
-    "cumulative_sum": "CumSum",
-    "fmod": "Mod",
-    "gelu_tanh": "Gelu",
-    "greater_equal": "GreaterOrEqual",
-    "less_equal": "LessOrEqual",
-    "logical_and": "And",
-    "logical_not": "Not",
-    "logical_or": "Or",
-    "logical_xor": "Xor",
-    "matmul": "MatMul",
-    "prelu": "PRelu",
-    "reduce_product": "ReduceProd",
-    "silu": "Swish",
-}
-_FIXED_ATTRIBUTES: Mapping[str, dict[str, Any]] = {
-    "fmod": {"fmod": 1},
-    "gelu_tanh": {"approximate": "tanh"},
-}
 _RENAMED = {"trans_a": "transA", "trans_b": "transB"}
 _LOGICAL = ("And", "Or", "Xor", "Not")
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
@@ -60,9 +31,9 @@ class Operator(NamedTuple):
 
 def find_operator(call: Call, compute: Format) -> Operator:
     name, attrs = call.op.name, dict(call.attrs)
-    if name not in _OPERATORS or call.op.scope is not None:
+    if name not in OPERATORS or call.op.scope is not None:
         raise Unsupported(f"There is no {name} on onnxruntime.")
-    operator = _OPERATORS[name]
+    operator = OPERATORS[name]
     if name.startswith("reduce_"):
         axes = attrs["axes"]
         options = {"keepdims": attrs["keepdims"], "noop_with_empty_axes": axes is not None}
@@ -72,12 +43,15 @@ def find_operator(call: Call, compute: Format) -> Operator:
             return Operator(
                 operator, {}, tuple(constant(each, compute) for each in call.parameters)
             )
+        case "cast" if attrs.get("saturate") and not is_float8(call.out_format.name):
+            raise Unsupported("ONNX's Cast saturates only to float8.")
         case "cast":
             attrs["to"] = element_type(call.out_format.dtype)
         case "cumulative_sum":
             return Operator(operator, attrs, (np.array(attrs.pop("axis"), np.int64),))
         case "layer_normalization":  # it is sent as rows
-            return Operator(operator, {"epsilon": attrs["epsilon"]})
+            stash = element_type(find_format(attrs.get("stash_type", "float32")).dtype)
+            return Operator(operator, {"epsilon": attrs["epsilon"], "stash_type": stash})
         case "instance_normalization" | "batch_normalization" if attrs.pop("axis") != 1:
             raise Unsupported(f"ONNX's {operator} has its channels on axis 1.")
         case "quantize_linear" if attrs.pop("rounding") != "nearest_even":
@@ -85,4 +59,4 @@ def find_operator(call: Call, compute: Format) -> Operator:
         case "quantize_linear" | "dequantize_linear":
             attrs["output_dtype"] = element_type(call.out_format.dtype)
     attrs = {_RENAMED.get(key, key): value for key, value in attrs.items()}
-    return Operator(operator, attrs | _FIXED_ATTRIBUTES.get(name, {}))
+    return Operator(operator, {**attrs, **SELECTORS.get(name, {})})
