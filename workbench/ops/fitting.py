@@ -3,48 +3,98 @@
 A formula may leave the shapes to its op. It then reduces over the op's own axes, which are those
 of the definition, and a built-in op hands it the inputs as the definition lines them up: the
 scale along the right axis, or the rows of one matrix against the columns of another.
+
+One that names an axis or moves an element gets the inputs as they were given, and no such help,
+which could mend its mistakes.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from workbench.exceptions import BadInput
-from workbench.formulas import ACCUMULATING, Formula, Step, in_order, input_at, substituted, xp
+from workbench.formulas import (
+    ACCUMULATING,
+    Formula,
+    Operand,
+    Step,
+    in_order,
+    input_at,
+    substituted,
+    xp,
+)
 from workbench.formulas.shapes import BadShape, Shape, common_shape
 from workbench.formulas.views import VIEWS
 from workbench.ops.call import Call, OpNamespace, applied
+from workbench.ops.catalogue import REGISTERED
+from workbench.ops.record import Op
 
-_Terms = tuple[Shape, Sequence[int]] | None
+_Axes = tuple[Shape, Sequence[int]] | None  # the shape of an op's terms, and the axes it reduces
 
 
 def fitted(call: Call, kernel: Formula) -> Step:
     if call.op.is_elementwise:
-        root = kernel.express(_namespace(call, kernel, ((), ())), call.inputs, call.attrs)
+        root, _ = _expressed(call, kernel, call.inputs, ((), ()))
         if not all(x.is_elementwise and x.name != "count" for x in in_order(root)):
             raise BadInput(f"{call.op.name} is elementwise, so its formula cannot reduce or move.")
         return root
 
     steps = in_order(call.graph)
-    total = next((each for each in steps if each.name in ACCUMULATING), None)
-    own = _own_terms(total) if total is not None and total.name != "contract" else None
+    totals = [each for each in steps if each.name in ACCUMULATING]
     if call.op.scope is None:
-        with suppress(BadShape):
-            if (root := _lined_up(call, kernel, steps, total)) is not None:
-                return root
-    root = kernel.express(_namespace(call, kernel, own), call.inputs, call.attrs)
-    return _shaped(root, call.shape, call)
+        lined_up = _lined_up(call, kernel, steps, next(iter(totals), None))
+        if lined_up is not None:
+            return lined_up
+    root, leaves_shapes = _expressed(call, kernel, call.inputs, _axes_as_given(call, totals))
+    return _shaped(root, call.shape, call, may_spread=leaves_shapes)
 
 
-def _namespace(call: Call, kernel: Formula, own: _Terms) -> OpNamespace:
-    is_default = kernel is call.op.formula
-    return OpNamespace(call.op.scope or {}, own) if is_default else OpNamespace(own=own)
+class _Watched(OpNamespace):
+    """It notes the axes that a formula names, which its steps do not tell from the op's own."""
+
+    def __init__(self, scope: Mapping[str, Op], own: _Axes, named: list[Any]) -> None:
+        super().__init__(scope, own)
+        self._named = named
+
+    def reduce(self, combine: str, x: Operand, *, axis: Any = ..., keepdims: bool = False) -> Step:
+        self._named.append(axis)
+        return super().reduce(combine, x, axis=axis, keepdims=keepdims)
+
+    def scan(self, combine: str, x: Operand, *, axis: Any = ...) -> Step:
+        self._named.append(axis)
+        totals = super().scan(combine, x, axis=axis)
+        if axis is ... and self.own_terms() is None and totals.ndim > 1:
+            raise BadInput("This formula sees to the shapes itself, so its scan needs axis=.")
+        return totals
 
 
-def _own_terms(total: Step) -> _Terms:
+def _expressed(
+    call: Call, kernel: Formula, inputs: Sequence[Step], own: _Axes
+) -> tuple[Step, bool]:
+    """The formula's steps, and whether it leaves the shapes to its op."""
+    named: list[Any] = []
+    scope = call.op.scope or {} if kernel is call.op.formula else REGISTERED
+    root = kernel.express(_Watched(scope, own, named), inputs, call.attrs)
+    moves_nothing = all(
+        x.is_elementwise or x.name in ("reduce", "scan", "broadcast") for x in in_order(root)
+    )
+    is_own = all(axis is ... and own is not None for axis in named)
+    return root, moves_nothing and is_own
+
+
+def _axes_of(total: Step) -> _Axes:
     if total.name == "contract":
-        return (*total.shape, total.operands[0].shape[-1]), [total.ndim]
+        return (*total.shape, total.operands[0].shape[-1]), (total.ndim,)
     return total.operands[0].shape, total.attrs["axes"]
+
+
+def _axes_as_given(call: Call, totals: Sequence[Step]) -> _Axes:
+    """None unless the definition's totals agree, in axes that the formula can know."""
+    if len(set(map(_axes_of, totals))) != 1 or any(x.name == "contract" for x in totals):
+        return None
+    is_rearranged = call.op.scope is None and any(x.name in VIEWS for x in in_order(totals[0]))
+    return None if is_rearranged else _axes_of(totals[0])
 
 
 def _lined_up(call: Call, kernel: Formula, steps: list[Step], total: Step | None) -> Step | None:
@@ -54,21 +104,18 @@ def _lined_up(call: Call, kernel: Formula, steps: list[Step], total: Step | None
         rows, columns = total.operands
         addends = (xp.broadcast_to(x, call.shape).reshape(*total.shape, 1) for x in inputs[2:])
         inputs = [rows[..., :, None, :], columns[..., None, :, :], *addends]
-    own = None if total is None else _own_terms(total)
     stand_ins = [input_at(n, x.shape, call.formats[n]) for n, x in enumerate(inputs)]
-    root = kernel.express(_namespace(call, kernel, own), stand_ins, call.attrs)
-
-    def is_shape_free(step: Step) -> bool:
-        if step.name in ("reduce", "scan"):
-            return own is not None and step.attrs["axes"] == tuple(own[1])
-        return step.is_elementwise or step.name == "broadcast"
-
-    if not all(map(is_shape_free, in_order(root))):
+    try:
+        own = None if total is None else _axes_of(total)
+        root, leaves_shapes = _expressed(call, kernel, stand_ins, own)
+    except BadInput:  # it expects other shapes, or else it will fail on those too
+        return None
+    if not leaves_shapes:
         return None
     core = call.graph
     while core.name in VIEWS:
         core = core.operands[0]
-    value = _shaped(applied(root, inputs, root.shape), core.shape, call)
+    value = _shaped(applied(root, inputs, root.shape), core.shape, call, may_spread=True)
     return substituted(call.graph, {core: value})
 
 
@@ -77,12 +124,12 @@ def _after_views(step: Step, steps: Sequence[Step]) -> Step:
     return _after_views(users[0], steps) if len(users) == 1 and users[0].name in VIEWS else step
 
 
-def _shaped(root: Step, shape: Shape, call: Call) -> Step:
-    """Axes of length 1 may be kept or dropped, and a value may stand for many."""
+def _shaped(root: Step, shape: Shape, call: Call, *, may_spread: bool) -> Step:
+    """Axes of length 1 may be kept or dropped. If it may spread, a value stands for many."""
     if [n for n in root.shape if n != 1] == [n for n in shape if n != 1]:
         return root.reshape(shape)
     with suppress(BadShape):
-        if common_shape(root.shape, shape) == shape:
+        if may_spread and common_shape(root.shape, shape) == shape:
             return xp.broadcast_to(root, shape)
     advice = "must reduce its input: it " * (root.size > math.prod(shape))
     raise BadInput(f"The formula for {call.op.name} {advice}gives shape {root.shape}, not {shape}.")
