@@ -9,7 +9,7 @@ import pytest
 
 import workbench as wb
 from workbench.contracts import CONTRACTS, VERDICTS, judge, prepare_bounds
-from workbench.contracts.intervals import Interval, within_ulps
+from workbench.contracts.intervals import Extent, within_ulps
 from workbench.contracts.webnn_table import TOLERANCES, Absolute
 from workbench.contracts.wgsl_table import accuracy_table
 from workbench.formats import FLOAT16, FLOAT32
@@ -95,7 +95,7 @@ def test_ulps_hold_for_every_float16_inside_an_interval():
     random = np.random.default_rng(0)
     starts = np.clip(random.integers(0, 56, 3000) * 1024 + random.integers(-9, 9, 3000), 0, 57000)
     ends = starts + random.integers(0, 12, 3000)
-    lo, hi, _ = within_ulps(Interval(values[starts], values[ends]), FLOAT16, 20, 20)
+    lo, hi, _ = within_ulps(Extent(values[starts], values[ends]), FLOAT16, 20, 20)
     for n, rows in enumerate(map(slice, starts, ends + 1)):
         due = min(values[rows] - 20 * ulps[rows]), max(values[rows] + 20 * ulps[rows])
         assert lo[n] <= due[0] <= due[1] <= hi[n]

@@ -12,7 +12,7 @@ from workbench.contracts.wgsl_bounds import WGSL
 from workbench.exceptions import BadInput, Unsupported, unknown_name
 from workbench.formats import Array, FormatLike, Values, find_format
 from workbench.formulas import Formula
-from workbench.ops import Attrs, Call, FormatsLike, Method, bind, chunks, merge_attrs
+from workbench.ops import Attrs, Call, FormatsLike, Method, Order, bind, chunks, merge_attrs
 
 CONTRACTS = {contract.name: contract for contract in (WGSL, WEBNN)}
 
@@ -45,7 +45,8 @@ def allowed(
     """
     call, stored = bind(op, inputs, dtype, out_dtype, merge_attrs(attrs, keywords))
     data, method = call.arrange(stored), Method.read(compute, accumulate, order).checked(call)
-    bounds = prepare_bounds(contract, call, replace(method, kernel=kernel))(data.operands)
+    method = replace(method, kernel=kernel, order=method.order or Order())
+    bounds = prepare_bounds(contract, call, method)(data.operands)
     return Bounds(*(end.reshape(data.shape) for end in bounds))
 
 
@@ -57,7 +58,7 @@ def prepare_bounds(
     No interval can be derived from WGSL text. `as_replacement` holds such a kernel to the bound of
     the op that it replaces, which makes a fair verdict but no guarantee.
     """
-    found, method = find_contract(contract), method or Method()
+    found, method = find_contract(contract), method or Method(order=Order())
     if isinstance(kernel := method.kernel, list | tuple):
         raise BadInput("A bound is for one kernel, not for a list.")
     if not isinstance(kernel, Formula) and kernel not in (None, "builtin", "formula"):

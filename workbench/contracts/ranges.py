@@ -2,33 +2,30 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
-import numba
 import numpy as np
 
-from workbench.contracts.intervals import Interval, spanning
+from workbench.contracts.intervals import ONE_STEP, Extent, spanning, sum_toward
 from workbench.formats import Array
 
-Range = Callable[..., Interval]
-_ONE_STEP = 0.6 * 2.0**-52  # this share of a float64, added to it, gives its neighbour
+Range = Callable[..., Extent]
 
 
 def _rising(function: Callable[..., Array]) -> Range:
-    return lambda *operands: Interval(
+    return lambda *operands: Extent(
         function(*(each.lo for each in operands)), function(*(each.hi for each in operands))
     )
 
 
 def _falling(function: Callable[[Array], Array]) -> Range:
-    return lambda x: Interval(function(x.hi), function(x.lo))
+    return lambda x: Extent(function(x.hi), function(x.lo))
 
 
 def _at_corners(function: Callable[[Array, Array], Array]) -> Range:
     return lambda x, y: spanning(*(function(a, b) for a in x[:2] for b in y[:2]))
 
 
-def _holds(x: Interval, point: float) -> Array:
+def _holds(x: Extent, point: float) -> Array:
     return (x.lo <= point) & (point <= x.hi)
 
 
@@ -37,36 +34,28 @@ def _exponential(function: Callable[[Array], Array]) -> Range:
 
     def evaluate(x: Array) -> Array:
         value = function(x)
-        return np.where(value == 1, 1 + np.sign(x) * _ONE_STEP, value)
+        return np.where(value == 1, 1 + np.sign(x) * ONE_STEP, value)
 
     return _rising(evaluate)
 
 
-def _abs(x: Interval) -> Interval:
-    return Interval(np.maximum(np.maximum(x.lo, -x.hi), 0), np.maximum(-x.lo, x.hi))
+def _abs(x: Extent) -> Extent:
+    return Extent(np.maximum(np.maximum(x.lo, -x.hi), 0), np.maximum(-x.lo, x.hi))
 
 
-def square(x: Interval) -> Interval:
+def square(x: Extent) -> Extent:
     return _rising(np.square)(_abs(x))
 
 
-def _sin(x: Interval) -> Interval:
+def _sin(x: Extent) -> Extent:
     lo, hi, _ = spanning(np.sin(x.lo), np.sin(x.hi))
-    return Interval(
+    return Extent(
         np.where(_holds(x, -math.pi / 2), -1.0, lo), np.where(_holds(x, math.pi / 2), 1.0, hi)
     )
 
 
-def _add(x: Interval, y: Interval) -> Interval:
-    return Interval(_sum_toward(x.lo, y.lo, -1.0), _sum_toward(x.hi, y.hi, 1.0))
-
-
-@numba.vectorize(cache=True)
-def _sum_toward(x: Any, y: Any, side: float) -> Any:
-    """Where float64 rounded away from `side`, step back, or a tiny term would be lost."""
-    total = x + y
-    lost = (x - (total - (total - x))) + (y - (total - x))
-    return total + side * abs(total) * _ONE_STEP if lost * side > 0 else total
+def _add(x: Extent, y: Extent) -> Extent:
+    return Extent(sum_toward(x.lo, y.lo, -1.0), sum_toward(x.hi, y.hi, 1.0))
 
 
 _neg = _falling(np.negative)

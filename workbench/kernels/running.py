@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from workbench.exceptions import BadInput, Unsupported
-from workbench.formats import Array, FloatFormat, Format, as_plain, find_format
+from workbench.formats import Array, FloatFormat, Format, as_plain, find_format, store
 from workbench.formulas import CONDITIONS, Step, fold, input_at, make_step
 from workbench.formulas.restriction import passed_on
 from workbench.formulas.shapes import Shape, from_rows, moved_last, tiles, within_limit
@@ -81,6 +81,8 @@ class Run:
         match step.name:
             case "input":
                 return self._input(step)
+            case "data":  # rounded here, as constants are, since a device may round either way
+                return Pending.of(store(step.attrs["values"], step.format), step.format)
             case "count":
                 count = convert(np.array(step.attrs["value"]), step.format)
                 is_finite = np.isfinite(as_plain(count))
