@@ -94,7 +94,9 @@ def test_a_scan_is_bounded_as_the_sums_of_its_prefixes(order, scale):
     for end, choose in zip(bounds, (min, max), strict=True):
         device = Device(choose, "float16", "float16")
         columns = [list(map(Fraction, each)) for each in x.T.tolist()]
-        assert end.T.tolist() == [[device.sum(c[: n + 1], order) for n in range(14)] for c in columns]
+        assert end.T.tolist() == [
+            [device.sum(c[: n + 1], order) for n in range(14)] for c in columns
+        ]
 
 
 def test_a_fused_multiply_add_stays_inside():

@@ -1,5 +1,7 @@
 """The figure of a trace: each step's size, and its error."""
 
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from workbench.formats import Array, FloatFormat, find_format
 from workbench.ops import INPUT_NAMES
 from workbench.plots import style
 
-_ROW_HEIGHT = 28
+_ROW_HEIGHT = 32
 # The ends of a logarithmic axis stand for what lies beyond it, in decades.
 _ERROR_RANGE = (-2.0, 8.0)
 _BEYOND_FORMAT = 0.2  # as a share of the format's own range
@@ -20,13 +22,15 @@ _BEYOND_FORMAT = 0.2  # as a share of the format's own range
 def trace_steps(trace: pd.DataFrame, element: int | None = None) -> go.Figure:
     """Draw one element of a trace, by default the one with the largest error."""
     steps = _steps_of(trace, element)
-    last, compute = steps.iloc[-1], find_format(steps.compute.iloc[0])
-    assert isinstance(compute, FloatFormat)
-    edges = np.log10([compute.smallest_subnormal, compute.smallest_normal, compute.largest])
-    margin = _BEYOND_FORMAT * (edges[2] - edges[0])
-    size_range = edges[0] - margin, edges[2] + margin
+    last, formats = steps.iloc[-1], list(steps.get("format", steps.compute))
+    # A wider step's whole range would crowd the others together, so only its value must fit.
+    sizes = np.abs(steps.value[np.isfinite(steps.value) & (steps.value != 0)])
+    decades = [*_edges(last.compute), *np.log10(sizes)]
+    margin = _BEYOND_FORMAT * (max(decades) - min(decades))
+    size_range = min(decades) - margin, max(decades) + margin
 
     figure = go.Figure(layout={"template": style.TEMPLATE})
+    is_blank = steps.ulp_error.isna()  # there NaN means that a value is not known
     ring = {"symbol": "circle-open", "size": 13, "line": {"width": 2}}
     for column, name, axis, limits, marker in [
         ("exact", "exact", "x", size_range, ring | {"color": style.GREY}),
@@ -37,29 +41,30 @@ def trace_steps(trace: pd.DataFrame, element: int | None = None) -> go.Figure:
         values = steps[column].to_numpy()
         figure.add_scatter(
             x=_decades(values, limits),
-            y=np.arange(len(steps)),
+            y=np.where(is_blank & np.isnan(values), np.nan, range(len(steps))),
             xaxis=axis,
             name=name,
             mode="markers",
             marker=marker,
+            cliponaxis=False,
             text=[f"{name}: {style.decimal_and_hex(each)}" for each in values.tolist()],
             hoverinfo="text",
         )
-    for low, high, colour in [(0, 1, style.ORANGE), (1, 2, style.GREEN)]:
-        shade = {"fillcolor": colour, "opacity": 0.12, "line_width": 0, "layer": "below"}
-        figure.add_shape(x0=edges[low], x1=edges[high], y0=0, y1=1, yref="paper", **shade)
+    _shade_ranges(figure, formats)
     _mark_events(figure, steps)
 
-    size_title = f"|value|<br><sub>green: normal in {compute}; orange: subnormal</sub>"
+    own = formats[0] if len(set(formats)) == 1 else "its format"
+    size_title = f"|value|<br><sub>green: normal in {own}<br>orange: subnormal</sub>"
     return figure.update_layout(
         title={"text": _title(last), "subtitle": {"text": _subtitle(last)}},
-        height=230 + _ROW_HEIGHT * len(steps),
-        margin={"t": 95, "b": 115, "r": 110},
+        height=265 + _ROW_HEIGHT * len(steps),
+        margin={"t": 115, "b": 130, "r": 110},
+        legend={"xref": "container", "x": 0.01},
         xaxis=_axis(size_title, size_range, "→ 0", "→ ∞<br>NaN") | {"domain": (0, 0.52)},
         xaxis2=_axis("|error|, in ULPs", _ERROR_RANGE, "≤ 0.01", "≥ 1e8") | {"domain": (0.58, 1)},
         yaxis={
             "tickvals": np.arange(len(steps)),
-            "ticktext": list(map(_label, steps.step, steps.used)),
+            "ticktext": [_label(row) for _, row in steps.iterrows()],
             "tickfont": {"family": "monospace"},
             "range": (len(steps) - 0.5, -0.5),
         },
@@ -74,6 +79,22 @@ def _steps_of(trace: pd.DataFrame, element: int | None) -> pd.DataFrame:
     if not (chosen := trace.element == element).any():
         raise BadInput(f"The trace has no element {element}.")
     return trace[chosen]
+
+
+def _edges(name: str) -> Array:
+    format = find_format(name)
+    assert isinstance(format, FloatFormat)
+    return np.log10([format.smallest_subnormal, format.smallest_normal, format.largest])
+
+
+def _shade_ranges(figure: go.Figure, formats: Sequence[str]) -> None:
+    top = -0.5
+    for name, rows in groupby(formats):
+        edges, bottom = _edges(name), top + len(list(rows))
+        for n, colour in enumerate([style.ORANGE, style.GREEN]):
+            shade = {"fillcolor": colour, "opacity": 0.12, "line_width": 0, "layer": "below"}
+            figure.add_shape(x0=edges[n], x1=edges[n + 1], y0=top, y1=bottom, **shade)
+        top = bottom
 
 
 def _decades(values: Array, limits: tuple[float, float]) -> Array:
@@ -96,8 +117,10 @@ def _axis(title: str, limits: tuple[float, float], first: str, last: str) -> dic
 
 
 def _mark_events(figure: go.Figure, steps: pd.DataFrame) -> None:
-    for row, (step, event, cause_step) in enumerate(steps[["step", "event", "cause_step"]].values):
+    cause, cause_step = steps[["cause", "cause_step"]].iloc[0]
+    for row, (step, own) in enumerate(steps[["step", "event"]].values):
         is_cause = step == cause_step
+        event = cause if is_cause else own
         if is_cause:
             band = {"fillcolor": style.VERMILION, "opacity": 0.13, "line_width": 0}
             figure.add_shape(x0=0, x1=1, xref="paper", y0=row - 0.5, y1=row + 0.5, **band)
@@ -109,20 +132,28 @@ def _mark_events(figure: go.Figure, steps: pd.DataFrame) -> None:
             )
 
 
-def _label(step: str, is_used: bool) -> str:
-    return style.text(step if is_used else f"({step})")
+def _label(row: style.Labels) -> str:
+    """Under a step are the element shown, and its format if that is not the usual one."""
+    format = row.get("format", row.compute)
+    note = f"{row.get('position', '')} {format if format != row.compute else ''}".strip()
+    text = style.text(row.step if row.used else f"({row.step})")
+    return f"{text}<br><sup>{style.text(note)}</sup>" if note else text
 
 
 def _title(last: style.Labels) -> str:
     inputs = ", ".join(f"{name} = {last[name]:.9g}" for name in INPUT_NAMES if name in last)
     place = f" in {last.cause_step}" if last.cause_step else ""
     cause = "correct" if last.cause == "none" else f"{last.cause}{place}"
-    return f"{style.call_name(last)} at {inputs}: {style.text(cause)}"
+    at = inputs or f"element {last.element}"
+    return f"{style.call_name(last)} at {at}: {style.text(cause)}"
 
 
 def _subtitle(last: style.Labels) -> str:
+    method = "".join(f", {last[name]}" for name in ("order", "input_precision") if name in last)
+    of_inputs = f" ({last.input_ulp:.3g} of inputs)" if last.get("input_ulp") else ""
     return (
-        f"{style.runner_name(last)} gives {last.result:.9g} for {last.reference:.9g}: "
-        f"{last.total_ulp:.3g} ULP,<br>{last.formula_ulp:.3g} from the formula "
-        f"and {last.rounding_ulp:.3g} from rounding"
+        f"{style.runner_name(last)}{style.text(method)}<br>"
+        f"gives {last.result:.9g} for {last.reference:.9g}: {last.total_ulp:.3g} ULP,<br>"
+        f"{last.formula_ulp:.3g} from the formula and {last.rounding_ulp:.3g} from rounding"
+        f"{of_inputs}"
     )

@@ -98,7 +98,8 @@ def _input_error(
 ) -> tuple[Array, Array, Array]:
     """How far the rounding of the inputs moves the formula's exact value, how far the result is
     from that value, and the row of the input that alone moves it the most."""
-    rounded = {n: x for n, x in enumerate(shown) if x.position is not None and x.own.status.any()}
+    rows = [n for n, each in enumerate(shown) if each.position is not None]
+    rounded = {n: shown[n] for n in rows if shown[n].is_changed}
     if not rounded:
         return np.zeros(len(result)), np.full(len(result), np.inf), np.zeros(len(result), int)
     exact = Truth(*map(np.ravel, last.truth))

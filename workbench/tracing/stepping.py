@@ -42,6 +42,11 @@ class TracedStep:
     def __post_init__(self) -> None:
         self.value = self.stored.astype(np.float64)
 
+    @property
+    def is_changed(self) -> bool:
+        """Whether any value is not the exact one, as far as float64 can tell."""
+        return not np.array_equal(self.value, self.truth.exact, equal_nan=True)
+
 
 def run_steps(
     root: Step, machine: Machine, method: Method, call: Call, inputs: Sequence[Array]
@@ -85,7 +90,7 @@ class _Stepper:
             symbol = leaf_symbol(source)
             made = TracedStep(step, (), format, stored, truth, own, symbol, symbol)
             made.position = source.attrs.get("position")
-            made.is_shown = source.name == "input" or bool(own.ulp_error.any())
+            made.is_shown = source.name == "input" or made.is_changed
         elif _only_passes_on(step):
             symbol = view_symbol(step, symbols[0])
             own = _no_errors(stored)

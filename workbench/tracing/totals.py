@@ -112,7 +112,7 @@ def _weighed(total: TracedStep, position: int, sizes: Array) -> Array:
 def _lost_below_normal(
     total: TracedStep, formats: Sequence[FloatFormat], is_off: Array
 ) -> tuple[Array, Array]:
-    """Where rounding the tiny terms explains most of its own error, and where dropping them does."""
+    """Where most of its own error is the rounding of tiny terms, and where it is their loss."""
     if not is_off.any():
         return is_off, is_off
     step, narrow = total.step, max(formats, key=lambda each: each.smallest_normal)
