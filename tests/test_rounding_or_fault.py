@@ -187,7 +187,7 @@ def test_headroom_is_given_up_before_a_planted_fault_passes(tmp_path, steps, ver
         ("ReduceMean", "n-1 for n", 10 / 3 - 2.5),
         ("ReduceProd", "a dropped term", 18),
         ("CumSum", "a dropped term", 4),
-        ("Softmax", "a dropped term", 1 / (1 + np.exp(-1) + np.exp(-2)) - 0.2368828),
+        ("Softmax", "a dropped term", 1 / (np.exp(-1) + np.exp(-2) + np.exp(-3)) - 0.6439143),
         ("LayerNormalization", "n-1 for n", 1.5 / 1.25**0.5 - 1.5 / (5 / 3) ** 0.5),
     ],
 )

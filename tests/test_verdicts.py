@@ -25,7 +25,7 @@ def test_a_sweep_counts_verdicts_and_keeps_a_witness(tmp_path):
         return np.where(x == 0.75, 0.69, np.sin(x.astype(float)))
 
     run = wb.sweep("sin", dtype="float16", backend=skewed, contract="wgsl")
-    table = wb.measure("sin", every_value("float16"), backend=skewed, contract="wgsl")
+    table = wb.measure("sin", every_value("float16"), dtype="f16", backend=skewed, contract="wgsl")
     counts = table.verdict.value_counts().to_dict()
     assert {name: run.summary[name][0] for name in counts} == counts
     assert run.points.x[run.points.verdict == "outside"].tolist() == [0.75]

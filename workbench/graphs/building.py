@@ -8,7 +8,7 @@ import numpy as np
 from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import Array, IntegerFormat
 from workbench.formulas import Step, make_step
-from workbench.graphs.computations import Computation, correctly_rounded, given
+from workbench.graphs.computations import Computation, given
 from workbench.graphs.records import Node, Tensor, Translator, format_named
 from workbench.ops import Call, Op, find_op, make_call
 
@@ -46,10 +46,11 @@ def build(
         if builder.step(name).name != "call":
             raise Unsupported(f"No op computes the output {name!r}, which is given or constant.")
     leaves = {name: builder.leaf(each) for name, each in inputs.items()}
+    fed = [step for name, step in leaves.items() if not inputs[name].is_constant]
     names = {step: name for name, step in reversed([*leaves.items(), *builder.steps.items()])}
     return Graph(
         {name: each.attrs["values"] for name, each in leaves.items()},
-        {name: Computation(builder.step(name), list(leaves.values())) for name in outputs},
+        {name: Computation(builder.step(name), fed) for name in outputs},
         names,
         translated,
         builder.calls,
@@ -127,7 +128,7 @@ class _Builder:
 def _computed(step: Step) -> Tensor:
     assert step.format is not None
     return Tensor(
-        step.format.name, step.shape, lambda *_: correctly_rounded(*Computation(step).whole)
+        step.format.name, step.shape, lambda *_: Computation(step).reference, is_computed=True
     )
 
 

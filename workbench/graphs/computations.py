@@ -62,7 +62,7 @@ def run_steps(roots: Sequence[Step], execute: Execute) -> list[Array]:
 @dataclass(frozen=True, eq=False)
 class Computation:
     root: Step
-    inputs: Sequence[Step] = ()  # in the order in which a table is to show those that it reads
+    inputs: Sequence[Step] = ()  # those that are fed to the graph, in the file's order
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -81,7 +81,7 @@ class Computation:
 
     @cached_property
     def whole(self) -> BoundCall:
-        """The call whose exact value is the graph's. Integers wrap, so they are found beforehand."""
+        """The call whose exact value is the graph's. Integers wrap, so they are found first."""
 
         def visit(step: Step, operands: Sequence[Step]) -> Step:
             is_inner, step = step is not self.root, rebuilt(step, operands)

@@ -82,7 +82,7 @@ def translate(node: Node, tensors: Mapping[str, Tensor]) -> Sequence[Node]:
     if not (names and node.outputs):
         return [node]
     if operator in _VARIADIC:
-        return _chain(_VARIADIC[operator], names, node)
+        return _chain(_VARIADIC[operator], names, node, tensors)
     if operator == "Mean":  # of several tensors, unlike NumPy's
         raise Unsupported("There is no op Mean.")
     if operator in ("Cast", "CastLike"):
@@ -104,7 +104,7 @@ def translate(node: Node, tensors: Mapping[str, Tensor]) -> Sequence[Node]:
     for op, selector in SELECTORS.items():
         if OPERATORS[op] == operator and selector.items() <= attrs.items():
             operator, attrs = op, {key: x for key, x in attrs.items() if key not in selector}
-    like = {"Pow": names[0], "DequantizeLinear": names[:2][-1]}.get(operator)
+    like = names[0] if operator == "Pow" else None
     node = replace(node, op=operator, attrs=attrs, hints=hints, like=like)
     if operator == "LayerNormalization" and any(node.outputs[1:]):
         return _with_statistics(node, names[0], tensors)
@@ -118,9 +118,10 @@ def _stash_format(stated: object) -> str:
     raise BadInput(f"'stash_type' must name a float format, as 1 does float32, not {stated!r}.")
 
 
-def _chain(op: str, names: Sequence[str], node: Node) -> list[Node]:
+def _chain(op: str, names: Sequence[str], node: Node, tensors: Mapping[str, Tensor]) -> list[Node]:
     if len(names) == 1:
-        return [Node("cast", {"x": names[0]}, node.outputs, like=names[0])]
+        copy = "identity" if tensors[names[0]].is_computed else "cast"  # which would round that
+        return [Node(copy, {"x": names[0]}, node.outputs, like=names[0])]
     totals = [names[0], *(f"{node.outputs[0]} to {name}" for name in range(2, len(names)))]
     results = [*totals[1:], node.outputs[0]]
     return [

@@ -1,4 +1,4 @@
-"""An ONNX model as tensors and nodes. The onnx package brings it to a form that the ops can read."""
+"""An ONNX model as tensors and nodes. The onnx package converts it and expands its functions."""
 
 from collections.abc import Mapping, Sequence
 from types import ModuleType
@@ -81,6 +81,10 @@ def _with_shapes(model: Any, fed: Mapping[str, Tensor]) -> Any:
     return copy
 
 
+def _inferred(model: Any) -> Any:
+    return onnx_package().shape_inference.infer_shapes(model, data_prop=True)
+
+
 def _without_own_functions(model: Any) -> Any:
     inliner = onnx_package("inliner")
     return inliner.inline_local_functions(model, convert_version=True) if model.functions else model
@@ -90,7 +94,7 @@ def _upgraded(model: Any) -> Any:
     """The model stays as it is written unless that would change what it means."""
     if _opset(model) >= _SETTLED_OPSET:
         return model
-    converted = onnx_package().version_converter.convert_version(model, _SETTLED_OPSET)
+    converted = onnx_package().version_converter.convert_version(_inferred(model), _SETTLED_OPSET)
     before, after = (
         [node.op_type for node in each.graph.node if node.op_type != "Constant"]
         for each in (model, converted)
@@ -117,7 +121,7 @@ def _expanded(model: Any) -> Any:
         if _opset(model) < first_body:
             model = onnx.version_converter.convert_version(model, first_body)
         model = onnx_package("inliner").inline_selected_functions(
-            onnx.shape_inference.infer_shapes(model, data_prop=True),
+            _inferred(model),
             list(functions),
             inline_schema_functions=True,
         )

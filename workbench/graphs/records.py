@@ -29,6 +29,7 @@ class Tensor:
     fill: Callable[[Format, int], Array]  # this many values, flat
     literals: Callable[[], Array] | None = None  # the first of them as written, in float64
     is_constant: bool = False  # part of the model, and not fed to it
+    is_computed: bool = False  # by a node
 
     @classmethod
     def of(cls, values: Any, *, is_constant: bool = False) -> Self:

@@ -10,8 +10,8 @@ from workbench.graphs.records import Node, Tensor
 from workbench.ops import built_in
 
 _ELEMENTWISE = (
-    "abs add cast ceil clamp cos div elu erf exp floor gelu hardSigmoid hardSwish leakyRelu log max "
-    "min mul neg pow prelu reciprocal relu sigmoid sign sin softplus softsign sqrt sub tan tanh"
+    "abs add cast ceil clamp cos div elu erf exp floor gelu hardSigmoid hardSwish leakyRelu log "
+    "max min mul neg pow prelu reciprocal relu sigmoid sign sin softplus softsign sqrt sub tan tanh"
 )
 OPERATORS = {built_in(name).name: name for name in _ELEMENTWISE.split()}
 OPTIONS = {"min": "minValue", "max": "maxValue"}
