@@ -1,4 +1,4 @@
-"""One graph of shaped steps, for definitions, kernels and fixtures. Each fold lives with its user."""
+"""One graph of steps, for definitions, kernels and fixtures. Each fold lives with its user."""
 
 from workbench.formulas.folds import fold, in_order, rebuilt, substituted
 from workbench.formulas.formula import Formula, formula

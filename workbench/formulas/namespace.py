@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.exceptions import BadInput
-from workbench.formats import FormatLike, find_format
+from workbench.formats import Array, FormatLike, find_format
 from workbench.formulas.shapes import Axes, BadShape, Shape, common_shape, resolve_axes
 from workbench.formulas.steps import (
     Constant,
@@ -28,7 +28,7 @@ _OWN: Any = ...
 
 
 class Namespace:
-    """`xp.exp(x)` is a step of that op. Without `axis=`, a reduction runs over the op's own axes."""
+    """`xp.exp(x)` is a step of that op. Without `axis=`, a reduction is over the op's own axes."""
 
     pi = Constant(math.pi, apply("acos", -1))
     e = Constant(math.e, apply("exp", 1))
@@ -241,7 +241,9 @@ class Namespace:
     def take(self, x: Step, indices: Any, *, axis: int | None = None) -> Step:
         """The indices are constants."""
         resolved = None if axis is None else resolve_axes(axis, x.ndim)[0]
-        return view("gather", x, indices=np.array(indices, np.intp), axis=resolved)
+        if (places := np.asarray(indices)).size and places.dtype.kind not in "iu":
+            raise BadInput(f"The indices of xp.take are whole numbers, not {places.dtype}.")
+        return view("gather", x, indices=places.astype(np.intp), axis=resolved)
 
     def roll(self, x: Step, shift: int, *, axis: int) -> Step:
         return self.take(x, np.roll(np.arange(x.shape[axis]), shift), axis=axis)
@@ -268,10 +270,16 @@ class Namespace:
         return self.full(x.shape, 1)
 
     def tril(self, x: Step, *, k: int = 0) -> Step:
-        return self.where(np.tri(*x.shape[-2:], k=k, dtype=bool), x, 0)
+        return self.where(_up_to_diagonal(x, k), x, 0)
 
     def triu(self, x: Step, *, k: int = 0) -> Step:
-        return self.where(np.tri(*x.shape[-2:], k=k - 1, dtype=bool), 0, x)
+        return self.where(_up_to_diagonal(x, k - 1), 0, x)
+
+
+def _up_to_diagonal(x: Step, k: int) -> Array:
+    if x.ndim < 2:
+        raise BadShape(f"Shape {x.shape} has no diagonal.")
+    return np.tri(x.shape[-2], x.shape[-1], k, bool)
 
 
 def _count(shape: Shape, axes: Sequence[int]) -> Step:

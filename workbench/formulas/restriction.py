@@ -47,18 +47,22 @@ def _sources(step: Step, places: Array) -> Array:
     return rows[places] if step.name == "reduce" else rows[np.isin(rows, places).any(axis=1)]
 
 
-def _is_free(step: Step) -> bool:
-    """Whether it only moves what is given, so that all of it costs no more than a part."""
-    return all(each.name in LEAVES or each.name in VIEWS for each in in_order(step))
+def _free_steps(root: Step) -> set[Step]:
+    """Those that only move what is given, so that all of one costs no more than a part."""
+    free = set[Step]()
+    for step in in_order(root):
+        if step.name in LEAVES or (step.name in VIEWS and free.issuperset(step.operands)):
+            free.add(step)
+    return free
 
 
 def drawn_on(root: Step, outputs: Array, *, is_thrifty: bool = False) -> dict[Step, Array]:
     """The flat places, ascending, of each step. `is_thrifty` leaves out the steps that are free."""
     masks = {root: np.zeros(root.size, bool)}
     masks[root][outputs] = True
-    found = {}
+    found, free = {}, _free_steps(root) if is_thrifty else set()
     for step in reversed(in_order(root)):
-        if step not in masks or (is_thrifty and _is_free(step)):
+        if step not in masks or step in free:
             continue
         found[step] = places = np.flatnonzero(masks.pop(step))
         marks = [masks.setdefault(each, np.zeros(each.size, bool)) for each in step.operands]
@@ -104,10 +108,13 @@ def restricted(root: Step, outputs: Array) -> Step:
 
     def part(step: Step, places: Array) -> Step:
         if step.is_elementwise:
-            operands = [
-                x if x.name == "constant" else at(x, _broadcast(places, step.shape, x.shape))
-                for x in step.operands
-            ]
+            # An operand that is given twice stays one step, as in the test for NaN, x != x.
+            spread = {
+                x: at(x, _broadcast(places, step.shape, x.shape))
+                for x in dict.fromkeys(step.operands)
+                if x.name != "constant" or not step.shape
+            }
+            operands = [spread.get(x, x) for x in step.operands]
             return make_step(step.name, operands, step.attrs, places.shape, step.format, step.op)
         if step.name == "contract":
             operands = list(map(whole, step.operands))

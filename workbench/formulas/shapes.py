@@ -39,7 +39,7 @@ def resolve_axes(axes: Axes, rank: int) -> list[int]:
     """The axes counted from the first, in the order given. None is all of them."""
     if axes is None:
         return list(range(rank))
-    given = list(map(operator.index, axes if np.iterable(axes) else [axes]))  # type: ignore[arg-type]
+    given = list(map(operator.index, axes if np.iterable(axes) else [axes]))
     for axis in given:
         if not -rank <= axis < rank:
             raise BadShape(f"Axis {axis} is out of range for an input of rank {rank}.")

@@ -35,6 +35,11 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., "Step"]:
     return method
 
 
+def _is_index(part: Any) -> bool:
+    is_plain = part is None or part is ... or isinstance(part, slice | int | np.integer)
+    return is_plain and not isinstance(part, bool)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:
     """A leaf, a view, a reduction, a condition, `select`, `cast`, or an op. Use `make_step`."""
@@ -86,11 +91,11 @@ class Step:
 
     def reshape(self, *shape: int | Sequence[int]) -> "Step":
         lengths = shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape
-        return view("reshape", self, shape=tuple(lengths))  # type: ignore[arg-type]
+        return view("reshape", self, shape=tuple(lengths))
 
     def __getitem__(self, key: Any) -> "Step":
         parts = key if isinstance(key, tuple) else (key,)
-        if not all(x is None or x is ... or isinstance(x, slice | int | np.integer) for x in parts):
+        if not all(map(_is_index, parts)):
             raise BadInput("A formula is indexed by integers and slices; see xp.take and xp.where.")
         return view("slice", self, key=parts)
 
@@ -169,6 +174,7 @@ class Constant(float):
     __pow__ = _on_constants("pow", operator.pow)
     __rpow__ = _on_constants("pow", operator.pow, reflected=True)
     __neg__, __abs__ = _on_constants("neg", operator.neg), _on_constants("abs", abs)
+    __pos__ = _on_constants("identity", operator.pos)
 
 
 def input_at(position: int, shape: Shape = (), format: Format | None = None) -> Step:

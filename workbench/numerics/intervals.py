@@ -19,6 +19,8 @@ End = tuple[int, Any, int, int]  # its insides: the sign, the digits, the power 
 
 # mpmath aims at the last bit or two, and a primitive's own steps cost a few more.
 GUARD_BITS = 32
+# It works with more bits than an end has, so that its error cannot carry an end past a limit.
+SPARE_BITS = 2 * GUARD_BITS
 # An argument beyond this is moved to it, and of a value beyond 2 to a far smaller power only that
 # is believed. Without such a limit, exp(exp(1e30)) would never return.
 LARGEST_ARGUMENT_BITS, _LARGEST_POWER = 2**12, 2**4000
@@ -34,14 +36,19 @@ class Near(NamedTuple):
     offset: Real
 
 
+def _sum(a: End, b: End, precision: int, way: str) -> End:
+    """mpmath may round the wrong way if an operand has more bits than it is asked for."""
+    return libmp.mpf_pos(mpf_add(a, b, max(a[3], b[3], precision), way), precision, way)
+
+
 def _operator(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: "Interval", other: "Interval | Ratio") -> "Interval | None":
         other = other if isinstance(other, Interval) else Interval.around(other, self.precision)
         left, right = (other, self) if reflected else (self, other)
         if function is libmp.mpi_div and right.has_zero:
             return None
-        ends = function((left.low, left.high), (right.low, right.high), self.precision)
-        return Interval(*ends, self.precision).opened()
+        low, high = function((left.low, left.high), (right.low, right.high), self.precision)
+        return Interval(low, high, self.precision).opened()
 
     return method
 
@@ -61,21 +68,16 @@ class Interval:
 
     @classmethod
     def near(cls, value: Near, precision: int) -> Self:
-        """For what mpmath computed at this precision."""
-        limit, offset = value.limit._mpf_, value.offset._mpf_
+        """For what mpmath computed with `SPARE_BITS` more than this precision."""
+        limit, offset, wide = value.limit._mpf_, value.offset._mpf_, precision + SPARE_BITS
         sign, size = offset[0], libmp.mpf_abs(offset)
-        doubt, power = mpf_shift(size, GUARD_BITS - precision), offset[2] + offset[3]
-        least, most = (
-            libmp.mpf_sub(size, doubt, precision, "f"),
-            mpf_add(size, doubt, precision, "c"),
-        )
+        doubt, power = mpf_shift(size, GUARD_BITS - wide), offset[2] + offset[3]
+        least, most = libmp.mpf_sub(size, doubt), mpf_add(size, doubt)
         if abs(power) > _LARGEST_POWER:
             edge = mpf_shift(libmp.fone, _LARGEST_POWER * (1 if power > 0 else -1))
             least, most = (edge, finf) if power > 0 else (fzero, edge)
         low, high = (mpf_neg(most), mpf_neg(least)) if sign else (least, most)
-        return cls(
-            mpf_add(limit, low, precision, "f"), mpf_add(limit, high, precision, "c"), precision
-        )
+        return cls(_sum(limit, low, precision, "f"), _sum(limit, high, precision, "c"), precision)
 
     @property
     def has_zero(self) -> bool:

@@ -152,7 +152,7 @@ class Call:
         named = {"out_format": self.out_format, **facts} if self.op.scope is None else {}
         xp = OpNamespace(self.op.scope or {})
         return Formula(function, self.op.name).express(
-            xp, inputs or self.inputs, named | self.attrs
+            xp, inputs or self.inputs, {**named, **self.attrs}
         )
 
     def arrange(self, inputs: Sequence[Array]) -> Layout:

@@ -34,7 +34,7 @@ def in_integers(root: Step, inputs: Sequence[Array]) -> Array:
             case "reduce":
                 combine, axes = step.attrs["combine"], step.attrs["axes"]
                 return _COMBINERS[combine].reduce(
-                    *operands, axes, keepdims=True, initial=empty[combine]
+                    operands[0], axes, keepdims=True, initial=empty[combine]
                 )
             case "scan":
                 rows = as_rows(operands[0], axes := step.attrs["axes"])

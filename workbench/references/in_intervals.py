@@ -16,6 +16,7 @@ from workbench.formats import Array
 from workbench.interruption import stop_if_asked
 from workbench.numerics.balls import Ends
 from workbench.numerics.intervals import (
+    SPARE_BITS,
     Context,
     End,
     Interval,
@@ -51,8 +52,8 @@ class InIntervals(Arithmetic):
     def mp(self) -> Context:
         if not hasattr(_this_thread, "mp"):
             _this_thread.mp = mpmath.mp.clone()
-        if _this_thread.mp.prec != self.precision:
-            _this_thread.mp.prec = self.precision
+        if _this_thread.mp.prec != self.precision + SPARE_BITS:
+            _this_thread.mp.prec = self.precision + SPARE_BITS
         return _this_thread.mp
 
     def lifted(self, values: Array) -> Array:
@@ -68,12 +69,14 @@ class InIntervals(Arithmetic):
         return Ends(low, high, is_float > 0)
 
     def hull(self, a: Array, b: Array) -> Array:
-        def of(*pair: Value) -> Value:
-            if any(x is None or (isinstance(x, float) and x != 0) for x in pair):
-                return None
-            return reduce(Interval.hull, map(self._as_interval, pair)).widened()
+        return _objects(list(map(self._either, a, b)))
 
-        return _objects(list(map(of, a, b)))
+    def _either(self, a: Value, b: Value) -> Value:
+        if _are_same(a, b):
+            return a
+        if not (_is_number(a) and _is_number(b)):
+            return None
+        return self._as_interval(a).hull(self._as_interval(b)).widened()
 
     def apply(self, call: Call, operands: Sequence[Array]) -> Array:
         op, operands = call.op, list(map(self.lifted, operands))
@@ -92,7 +95,9 @@ class InIntervals(Arithmetic):
         return values
 
     def _as_interval(self, value: Value) -> Interval:
-        return value if isinstance(value, Interval) else Interval.around(mpq(value), self.precision)
+        if isinstance(value, float):  # an infinity is an end that no value reaches
+            return Interval(end := libmp.from_float(value), end, self.precision)
+        return value if isinstance(value, Interval) else Interval.around(value, self.precision)
 
     def _image(self, call: Call, operands: Sequence[Value]) -> Value:
         """A primitive's value, where no rule gives it."""
@@ -100,21 +105,28 @@ class InIntervals(Arithmetic):
         op = call.op
         if any(each is None for each in operands):
             return None
-        if not op.exact and any(isinstance(x, float) and x != 0 for x in operands):
+        if op.stepped_below is not None and not isinstance(operands[0], mpq):
+            return self._staircase(call, self._as_interval(operands[0]))
+        if not (op.exact or all(map(_is_number, operands))):
             return None  # an infinity, beside a value whose sign is not known
-        if op.stepped_below is not None and isinstance(operands[0], Interval):
-            first, last = (self._at(call, [x]) for x in operands[0].inner_ratios())
-            return (
-                first if first == last and _ends(first)[0].hex() == _ends(last)[0].hex() else None
-            )
-        if not op.exact or not any(isinstance(each, Interval) for each in operands):
-            if (value := self._rational(call, operands)) is not None or not op.exact:
-                return value
+        if not op.exact:
+            return self._rational(call, operands)
+        are_exact = not any(isinstance(each, Interval) for each in operands)
+        if are_exact and (value := self._rational(call, operands)) is not None:
+            return value
         # mpmath takes binary fractions only.
         operands = [self._as_interval(x) if _is_recurring(x) else x for x in operands]
         if not any(isinstance(each, Interval) for each in operands):
             return self._exact(call, operands)
         return self._over(call, operands)
+
+    def _staircase(self, call: Call, x: Interval) -> Value:
+        steps: list[Value] = []
+        for point in x.inner_ratios():
+            step = self._at(call, [point])
+            # Far out, the point only stands for its end, which is then a step itself.
+            steps.append(x if step == point and abs(point) > 2**_LONGEST_RATIO else step)
+        return self._either(*steps)
 
     def _rational(self, call: Call, operands: Sequence[Value]) -> Value:
         op = call.op
@@ -141,14 +153,14 @@ class InIntervals(Arithmetic):
     def _at(self, call: Call, point: Sequence[Point]) -> Value:
         """At exact numbers, of which mpmath's may be too large or small to be rationals."""
         exact = [as_ratio(x._mpf_) or x if hasattr(x, "_mpf_") else x for x in point]
-        if call.op.special and any(_may_be_special(x) for x in exact):
+        if call.op.special:
             stand_ins = [Interval(x._mpf_, x._mpf_, 0) if hasattr(x, "_mpf_") else x for x in exact]
             applies, fixed = self.by_rule(call, [_objects([x]) for x in stand_ins])
             if applies[0]:
                 return exact_value(fixed[0])
-        if not any(hasattr(x, "_mpf_") for x in exact):
-            if (value := self._rational(call, exact)) is not None:
-                return value
+        are_rational = not any(hasattr(x, "_mpf_") for x in exact)
+        if are_rational and (value := self._rational(call, exact)) is not None:
+            return value
         return self._exact(call, exact)
 
     def _points(self, value: Value) -> Iterator[tuple[Point, bool]]:
@@ -163,28 +175,38 @@ class InIntervals(Arithmetic):
             yield from ((x, False) for x in ([mpq(inner)] if inner else [0.0, -0.0]))
 
     def _over(self, call: Call, operands: Sequence[Value]) -> Value:
-        mp, margin = self.mp, self.mp.zero
-        for each in operands:
-            if call.op.strays and isinstance(each, Interval):
-                margin += call.op.strays(mp, mp.make_mpf(each.low), mp.make_mpf(each.high))
+        margin = self.mp.zero
+        if call.op.strays:
+            margin = call.op.strays(self.mp, *(x for each in operands for x in self._range(each)))
         if not margin < 2:
             return None if margin > 2 else self._as_interval(0.0).widened(margin._mpf_)
 
-        images = []
+        # Beside a zero or an infinity an op may be constant, and so reach its value at an end.
+        is_strict = not any(isinstance(each, float) for each in operands)
+        values, are_limits = [], []
         for corner in product(*map(self._points, operands)):
             point, are_ends = zip(*corner, strict=True)
-            value = self._at(call, point)
-            if isinstance(value, float) and math.isinf(value) and all(are_ends):
-                value = Interval(*[libmp.from_float(value)] * 2, self.precision)
-            if value is None or (isinstance(value, float) and value != 0):
+            values.append(self._at(call, point))
+            are_limits.append(is_strict and all(are_ends))
+        first = values[0]
+        if isinstance(first, float) and all(_are_same(first, each) for each in values):
+            return first if math.isnan(first) or not is_strict else None
+
+        images = []
+        for value, is_limit in zip(values, are_limits, strict=True):
+            if not (_is_number(value) or (is_limit and value in (math.inf, -math.inf))):
                 return None
             image = self._as_interval(value)
-            images.append(image if all(are_ends) else image.opened())
+            images.append(image if is_limit else image.opened())
         whole = reduce(Interval.hull, images)
-        if whole.low == whole.high and not whole.low[1] and whole.low != libmp.fzero:
-            return None  # an infinity at every corner is a special value, which no rule confirmed
         whole = whole.widened(margin._mpf_) if margin else whole
         return whole.opened()
+
+    def _range(self, value: Value) -> list[Point]:
+        if isinstance(value, float):
+            return [value, value]
+        ends = (value.low, value.high) if isinstance(value, Interval) else [_as_end(value)] * 2
+        return list(map(self.mp.make_mpf, ends))
 
 
 def _is_recurring(value: Value) -> bool:
@@ -195,8 +217,16 @@ def _as_end(value: Ratio) -> End:
     return libmp.from_man_exp(value.numerator, 1 - value.denominator.bit_length())
 
 
-def _may_be_special(point: Point) -> bool:
-    return isinstance(point, float) or not isinstance(point, mpq) or abs(point) <= 1 or point < 0
+def _is_number(value: Value) -> bool:
+    """Whether it is known and finite."""
+    return math.isfinite(value) if isinstance(value, float) else value is not None
+
+
+def _are_same(a: Value, b: Value) -> bool:
+    """Whether they are one exact value."""
+    if isinstance(a, float) and isinstance(b, float):
+        return a.hex() == b.hex()
+    return isinstance(a, mpq) and isinstance(b, mpq) and a == b
 
 
 def _ends(value: Value) -> tuple[float, float, bool]:
@@ -206,7 +236,7 @@ def _ends(value: Value) -> tuple[float, float, bool]:
         return odd_float(value.low, 1), odd_float(value.high, -1), False
     if (
         value.numerator.bit_length() < 1000
-        and 0 < abs(nearest := float(value))
+        and abs(nearest := float(value)) > 0
         and nearest == value
     ):
         return nearest, nearest, True

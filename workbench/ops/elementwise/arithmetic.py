@@ -7,6 +7,7 @@ import numpy as np
 
 from workbench.formats import Array
 from workbench.formulas import Namespace, Step
+from workbench.numerics import remainders
 from workbench.ops.record import Op, both_signs
 from workbench.ops.smoothness import POWER_LIKE
 from workbench.ops.special import Rule, as_ieee, is_edge, nan_rule
@@ -27,7 +28,7 @@ def _sum_special(x: Array, y: Array) -> list[Rule]:
 
 def _fmod(xp: Namespace, x: Step, y: Step) -> Step:
     rest = x - y * xp.trunc(x / y)
-    return xp.select(rest == 0, 0 * x, rest)
+    return xp.select(xp.isinf(y), x, xp.select(rest == 0, 0 * x, rest))
 
 
 def _fmod_special(x: Array, y: Array) -> list[Rule]:
@@ -91,7 +92,7 @@ OPS = (
         "fmod",
         _fmod,
         special=_fmod_special,
-        unrounded=np.fmod,
+        unrounded=remainders.fmod,
         integer=_integer_remainder,
         arity=2,
         probes=lambda _: {"whole quotients": [2.0, 3.0, 6.0, -6.0]},

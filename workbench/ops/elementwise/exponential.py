@@ -9,6 +9,7 @@ from gmpy2 import mpq
 from workbench.formats import Array, FloatFormat
 from workbench.formulas import Namespace, Step
 from workbench.numerics import elementary
+from workbench.numerics.balls import Ball
 from workbench.numerics.elementary import LN2, LN10
 from workbench.numerics.intervals import Context, Near, Real, within_reach
 from workbench.numerics.rationals import rational_logarithm, rational_power
@@ -39,6 +40,12 @@ def _exp2_special(x: Array) -> list[Rule]:
     return [*values_at({-INF: 0.0, INF: INF})(x), Rule(is_whole, power)]
 
 
+def _exp2(x: Ball) -> Ball:
+    """The whole part goes straight into the exponent, so that a power of two is exact."""
+    whole = np.rint(np.nan_to_num(x.roughly()[0]).clip(-(2.0**29), 2.0**29))
+    return elementary.exp((x - Ball.of(whole)) * LN2).ldexp(whole)
+
+
 def exp_exact(mp: Context, x: Real) -> Real | Near:
     return Near(mp.one, mp.expm1(x)) if abs(x) < 0.5 else mp.exp(within_reach(mp, x))
 
@@ -51,6 +58,15 @@ def _exp2_exact(mp: Context, x: Real) -> Real | Near:
 
 def _expm1_exact(mp: Context, x: Real) -> Real | Near:
     return Near(-mp.one, exp_exact(mp, x)) if abs(x) > 1 else mp.expm1(x)
+
+
+def log_exact(mp: Context, x: Real) -> Real:
+    # Given more bits than its precision, mpmath takes a number just over 1/4 for one just over 1.
+    return mp.log(x if abs(x - 1) < 0.5 else +x)
+
+
+def _log1p_exact(mp: Context, x: Real) -> Real:
+    return mp.log1p(x) if x > -0.5 else log_exact(mp, mp.fadd(1, x, exact=True))
 
 
 def _expm1_formula(xp: Namespace, x: Step) -> Step:
@@ -81,7 +97,7 @@ OPS = (
         special=_exp2_special,
         rational=lambda x: rational_power(mpq(2), x),
         exact=_exp2_exact,
-        enclose=lambda x: elementary.exp(x * LN2),
+        enclose=_exp2,
         screen=np.exp2,
         smoothness=EXPONENTIAL,
         probes=exponential_edges(math.log2),
@@ -102,7 +118,7 @@ OPS = (
     Op(
         "log",
         special=_LOG_SPECIAL,
-        exact=lambda mp, x: mp.log(x),
+        exact=log_exact,
         enclose=elementary.log,
         screen=np.log,
         smoothness=_LOG_SMOOTHNESS,
@@ -112,7 +128,7 @@ OPS = (
         "log2",
         special=_LOG_SPECIAL,
         rational=lambda x: rational_logarithm(x, 2),
-        exact=lambda mp, x: mp.log(x, 2),
+        exact=lambda mp, x: log_exact(mp, x) / mp.ln2,
         enclose=lambda x: elementary.log(x) * (1 / LN2),
         screen=np.log2,
         smoothness=_LOG_SMOOTHNESS,
@@ -122,7 +138,7 @@ OPS = (
         "log10",
         special=_LOG_SPECIAL,
         rational=lambda x: rational_logarithm(x, 10),
-        exact=lambda mp, x: mp.log(x, 10),
+        exact=lambda mp, x: log_exact(mp, x) / mp.ln10,
         enclose=lambda x: elementary.log(x) * (1 / LN10),
         screen=np.log10,
         smoothness=_LOG_SMOOTHNESS,
@@ -132,7 +148,7 @@ OPS = (
     Op(
         "log1p",
         special=values_at({-1: -INF, INF: INF}, keeps_zero=True, domain=(-1, INF)),
-        exact=lambda mp, x: mp.log1p(x) if x > -0.5 else mp.log(mp.fadd(1, x, exact=True)),
+        exact=_log1p_exact,
         enclose=elementary.log1p,
         screen=np.log1p,
         smoothness=Smoothness(lambda x: np.minimum(np.abs(x), 1 + x) / 2),

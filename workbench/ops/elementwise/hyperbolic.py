@@ -46,6 +46,11 @@ def _cosh_exact(mp: Context, x: Real) -> Near:
     return Near(mp.one, 2 * mp.sinh(mp.ldexp(within_reach(mp, x), -1)) ** 2)
 
 
+def _acosh_exact(mp: Context, x: Real) -> Real:
+    excess = x - 1  # mpmath's own cancels near 1
+    return mp.log1p(excess + mp.sqrt(excess * (x + 1)))
+
+
 # On balls, each is for positive arguments, in a form that does not cancel.
 
 
@@ -114,7 +119,7 @@ OPS = (
     Op(
         "acosh",
         special=values_at({1: 0.0, INF: INF}, domain=(1, INF)),
-        exact=lambda mp, x: mp.acosh(x),
+        exact=_acosh_exact,
         enclose=_acosh,
         screen=np.arccosh,
         smoothness=SINGULAR_AT_ONE,

@@ -12,7 +12,7 @@ from workbench.numerics.balls import Ball
 from workbench.numerics.elementary import even, exp, log, odd
 from workbench.numerics.intervals import LARGEST_ARGUMENT_BITS, Context, Near, Real
 from workbench.numerics.rationals import Ratio, rational_power
-from workbench.ops.elementwise.exponential import exp_exact
+from workbench.ops.elementwise.exponential import exp_exact, log_exact
 from workbench.ops.record import Op
 from workbench.ops.smoothness import POWER_LIKE
 from workbench.ops.special import Rule, nan_rule, values_at
@@ -73,27 +73,48 @@ def _pow_screen(x: Array, y: Array) -> Array:
 
 def _pow_special(x: Array, y: Array) -> list[Rule]:
     size, sign = np.abs(x), _pow_sign(x, y)
+    is_extreme = (size == 0) | (size == INF) | np.isinf(y)
+    extreme = np.copysign(np.where((size > 1) == (y > 0), INF, 0.0), sign)
     return [
         Rule((x == 1) | (y == 0), 1.0),
         nan_rule(x, y),
         Rule((x < 0) & (x > -INF) & (y != np.floor(y)), np.nan),
-        Rule(x == -1, sign),
-        Rule(
-            (size == 0) | (size == INF) | np.isinf(y),
-            np.copysign(np.where((size > 1) == (y > 0), INF, 0.0), sign),
-        ),
+        # No nearby float tells whether an exponent is odd.
+        Rule(x == -1, sign, needs_floats=True),
+        Rule(is_extreme, extreme, needs_floats=True),
+        Rule(is_extreme & (x != -1) & (np.isinf(y) | ~np.signbit(x)), extreme),
         Rule(y == 1, x),
     ]
 
 
-def _pow_exact(mp: Context, x: Real, y: Real) -> Real | Near:
+def _pow_rational(x: Ratio, y: Ratio) -> Ratio | float | None:
+    if x < 0 and y.denominator > 1:
+        return math.nan
+    return _signed(rational_power(abs(x), y), x < 0 and y % 2 == 1)
+
+
+def _pow_exact(mp: Context, x: Real | float, y: Real) -> Real | Near | float:
+    is_odd = mp.isint(y) and not mp.isint(mp.ldexp(y, -1))
+    if isinstance(x, float):  # -0 or -inf
+        return (INF if (x != 0) == (y > 0) else 0.0) * (-1 if is_odd else 1)
+    if x < 0 and not mp.isint(y):
+        return math.nan
     size = x if x > 0 else mp.fneg(x, exact=True)
     # exp turns its argument's error into a relative one.
-    with mp.extraprec(min(max(mp.mag(y * mp.log(size)), 0), LARGEST_ARGUMENT_BITS)):
-        power = exp_exact(mp, y * mp.log(size))
-    if x > 0 or mp.isint(mp.ldexp(y, -1)):
+    with mp.extraprec(min(max(mp.mag(y * log_exact(mp, size)), 0), LARGEST_ARGUMENT_BITS)):
+        power = exp_exact(mp, y * log_exact(mp, size))
+    if x > 0 or not is_odd:
         return power
     return Near(-power.limit, -power.offset) if isinstance(power, Near) else -power
+
+
+def _pow_strays(mp: Context, x_low: Real, x_high: Real, low: Real, high: Real) -> Real:
+    """A power of a negative base jumps at each whole exponent, and between them at -inf."""
+    is_signed = math.copysign(1, x_low) < 0 if isinstance(x_low, float) else x_low < 0
+    if not is_signed or (low == high and (mp.isint(low) or mp.isinf(low))):
+        return mp.zero
+    is_between = high - low < 1 and mp.floor(low, prec=0) == mp.floor(high, prec=0)
+    return mp.zero if is_between and not -INF == x_low < x_high else mp.inf
 
 
 def _pow(x: Ball, y: Ball) -> Ball:
@@ -161,8 +182,9 @@ OPS = (
     Op(
         "pow",
         special=_pow_special,
-        rational=lambda x, y: _signed(rational_power(abs(x), y), x < 0 and y % 2 == 1),
+        rational=_pow_rational,
         exact=_pow_exact,
+        strays=_pow_strays,
         enclose=_pow,
         screen=_pow_screen,
         integer=_integer_power,

@@ -87,7 +87,8 @@ def rounding_to(target: Format) -> Op:
         f"to {target}",
         rational=rational,
         stepped_below=_WHOLE_STEPS if not is_float else math.inf if target.bits < 64 else 0.0,
-        special=lambda x: [Rule(is_edge(x), unrounded(x))],
+        # The largest integer may be no float, so no rule can give it.
+        special=lambda x: [Rule(is_edge(x) & (is_float | (x != math.inf)), unrounded(x))],
         unrounded=unrounded,
     )
 
@@ -139,7 +140,7 @@ OPS = (
     ),
     Op(
         "sign",
-        lambda xp, x: xp.select(x < 0, -1, 1),
+        lambda xp, x: xp.select(x < 0, -1, xp.select(x > 0, 1, x)),
         special=as_ieee(np.sign),
         unrounded=np.sign,
         smoothness=POLYNOMIAL,

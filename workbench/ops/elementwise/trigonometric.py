@@ -90,7 +90,14 @@ def _cos_exact(mp: Context, x: Real) -> Real | Near:
 
 
 def _asin(x: Ball) -> Ball:
-    return atan(x / ((1 - x) * (1 + x)).sqrt())
+    return atan(x / (1 + ((1 - x) * (1 + x)).sqrt())).ldexp(1)
+
+
+def _acos(x: Ball) -> Ball:
+    def ahead(x: Ball) -> Ball:
+        return atan(((1 - x) / (1 + x)).sqrt()).ldexp(1)
+
+    return piecewise(x.is_negative, lambda x: PI - ahead(-x), ahead, x)
 
 
 def _atan2(y: Ball, x: Ball) -> Ball:
@@ -164,7 +171,7 @@ OPS = (
         "acos",
         special=values_at({1: 0.0}, domain=(-1, 1)),
         exact=lambda mp, x: mp.acos(x),
-        enclose=lambda x: atan(((1 - x) / (1 + x)).sqrt()).ldexp(1),
+        enclose=_acos,
         screen=np.arccos,
         smoothness=SINGULAR_AT_ONE,
         aliases=("arccos",),

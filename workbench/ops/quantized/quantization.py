@@ -1,12 +1,13 @@
 """Linear quantization, with a scale and a zero point per tensor, per axis or per block."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import FLOAT32, FORMATS, FloatFormat, Format, IntegerFormat, common_format
-from workbench.formulas import Namespace, Step, xp
+from workbench.formulas import Namespace, Step, as_step, xp
 from workbench.formulas.shapes import resolve_axes
 from workbench.ops.attributes import Attribute, Attrs, read_integer
 from workbench.ops.integer_rounding import ROUNDING, to_integer
@@ -22,13 +23,17 @@ def quantize_linear(
     block_size: int,
     out_format: IntegerFormat,
 ) -> Step:
-    scale, zero = (*(_over_blocks(each, x, axis, block_size) for each in given), 0)[:2]
+    scale, zero = _scale_and_zero(x, given, axis, block_size)
     return to_integer(x / scale, zero, out_format, rounding)
 
 
 def dequantize_linear(xp: Namespace, x: Step, *given: Step, axis: int, block_size: int) -> Step:
-    scale, zero = (*(_over_blocks(each, x, axis, block_size) for each in given), 0)[:2]
+    scale, zero = _scale_and_zero(x, given, axis, block_size)
     return (x - zero) * scale
+
+
+def _scale_and_zero(x: Step, given: Sequence[Step], axis: int, block_size: int) -> list[Step]:
+    return [*(_over_blocks(each, x, axis, block_size) for each in given), as_step(0)][:2]
 
 
 def _over_blocks(values: Step, x: Step, axis: int, block_size: int) -> Step:
