@@ -14,7 +14,7 @@ from workbench.formats import FORMATS
 @pytest.fixture(autouse=True)
 def _small_refinements(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("workbench.explorer.session._PAUSE", 0)
+    monkeypatch.setattr("workbench.explorer.refiner._PAUSE", 0)
     for efforts in (views._EFFORTS, views._EFFORTS_IN_MPMATH):
         for inputs, (first, _) in efforts.items():
             monkeypatch.setitem(efforts, inputs, (first, first._replace(samples=2 * first.samples)))
@@ -73,7 +73,7 @@ def test_a_stale_refinement_never_replaces_a_newer_view(fails, monkeypatch):
             assert not fails
         return take_picture(view, effort, earlier)
 
-    monkeypatch.setattr("workbench.explorer.session.take_picture", slow_to_refine)
+    monkeypatch.setattr("workbench.explorer.refiner.take_picture", slow_to_refine)
     explorer = wb.explore("exp", over=(1, 2))
     assert started.wait(60)
     explorer.zoom((3, 3.0001))

@@ -9,7 +9,6 @@ import pytest
 
 import workbench as wb
 from workbench.contracts import VERDICTS, judge
-from workbench.ops import OPS
 
 SAMPLES = 2**14
 
@@ -193,13 +192,10 @@ def test_a_compiler_removes_the_error_term_of_a_two_sum(adapter):
         return (x - (total - y_part)) + (y - y_part)
 
     wb.register_op("sum_error", lambda x, y: x + y - mpmath.fadd(x, y, prec=24))
-    try:
-        options = {"over": [(1, 1e10), (1e-10, 1)], "samples": 500}
-        assert swept("sum_error", two_sum_error, **options)[0].summary.max_ulp[0] == 0
-        run, causes = swept("sum_error", two_sum_error, backend="webgpu", **options)
-        assert causes(run.worst) == {("compiler", "")}
-    finally:
-        OPS.pop()
+    options = {"over": [(1, 1e10), (1e-10, 1)], "samples": 500}
+    assert swept("sum_error", two_sum_error, **options)[0].summary.max_ulp[0] == 0
+    run, causes = swept("sum_error", two_sum_error, backend="webgpu", **options)
+    assert causes(run.worst) == {("compiler", "")}
 
 
 def test_a_cast_rounds_toward_zero():
@@ -220,7 +216,7 @@ def test_exp_is_blamed_for_the_rounding_of_its_input():
     options = {"out_dtype": "float32", "compute": "float32", "over": (16, 30)}
     run, causes = swept("exp", None, dtype="float64", **options)
     assert run.summary.max_ulp[0] > 10
-    assert causes(run.worst) == {("amplification", "v1 = exp(x)")}
+    assert causes(run.worst) == {("input_rounding", "x")}
     assert swept("exp", None, over=(16, 30))[0].summary.max_ulp[0] < 4
 
 

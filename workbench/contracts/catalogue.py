@@ -75,7 +75,8 @@ def prepare_bounds(
     def bound_in_chunks(operands: Sequence[Array]) -> Bounds:
         parts = []
         with np.errstate(all="ignore"):
-            for rows in (call.op.is_elementwise and list(chunks(operands))) or [...]:
+            runs: list[Any] = list(chunks(operands)) if call.op.is_elementwise else []
+            for rows in runs or [...]:
                 pairs = zip(call.formats, operands, strict=True)
                 parts.append(bound([each.widen(x[rows]) for each, x in pairs]))
         return Bounds(*map(np.concatenate, zip(*parts, strict=True)))

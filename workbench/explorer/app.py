@@ -19,7 +19,7 @@ from workbench.explorer.canvas import Canvas
 from workbench.explorer.controls import Controls, menu, row
 from workbench.explorer.details import describe_point
 from workbench.explorer.pictures import Picture
-from workbench.explorer.session import Session
+from workbench.explorer.refiner import Refiner
 from workbench.explorer.views import Range, View
 from workbench.fixtures.tuning import export_fixture
 from workbench.ops import find_op, make_call, merge_attrs
@@ -82,7 +82,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
     """What the mouse does here, the methods do too."""
 
     def __init__(self, view: View) -> None:
-        self._session = Session(self._draw, self._complain)
+        self._refiner = Refiner(self._draw, self._complain)
         super().__init__()
         self.view, self._history = view, list[tuple[Range, ...]]()
         self._pictures: dict[int, Picture] = {}
@@ -100,13 +100,13 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self.buttons = {name: self._button(name, action) for name, action in actions.items()}
         moves = row(self._jumps, *self.buttons.values(), self._note)
         self.children = [*self.controls.rows, moves, self.canvas]
-        self._session.show(view)
+        self._refiner.show(view)
         self._list_jumps(view)
 
     @property
     def picture(self) -> Picture:
-        assert self._session.picture is not None
-        return self._session.picture
+        assert self._refiner.picture is not None
+        return self._refiner.picture
 
     @property
     def run(self) -> Sweep:
@@ -129,7 +129,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
 
     def wait(self) -> "Explorer":
         """Returns once the view is refined."""
-        self._session.wait()
+        self._refiner.wait()
         return self
 
     def zoom(self, over: Any) -> None:
@@ -165,7 +165,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         return self._write(export_fixture, path, ".json")
 
     def close(self) -> None:
-        self._session.close()
+        self._refiner.close()
         super().close()
 
     def __repr__(self) -> str:
@@ -187,7 +187,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
 
     def _show(self, view: View) -> None:
         self.view, self._note.value, self.canvas.details = view, "", ""
-        self._session.show(view)
+        self._refiner.show(view)
 
     def _draw(self, picture: Picture, is_final: bool) -> None:
         number = max(self._pictures, default=0) + 1

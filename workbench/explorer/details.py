@@ -1,6 +1,7 @@
 """All that is known of one point, as HTML: its bits, its exact value and its trace."""
 
 import math
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,7 @@ from workbench.references.conditioning import value_at
 from workbench.tracing import trace
 
 _DIGITS, _PRECISION = 30, 2560
+_LARGEST = 2**_PRECISION
 
 
 def describe_point(view: View, panel: int, point: pd.DataFrame) -> str:
@@ -59,12 +61,7 @@ def _exact(call: Call, inputs: list[float], row: dict[Any, Any]) -> str:
     if not isinstance(call.out_format, FloatFormat):
         return str(row["reference"])
     value = value_at(call, list(map(exact_value, inputs)), _PRECISION)
-    if (
-        isinstance(value, float)
-        or not -_PRECISION
-        < math.log2(abs(value.numerator)) - math.log2(value.denominator)
-        < _PRECISION
-    ):
+    if isinstance(value, float) or not Fraction(1, _LARGEST) < abs(value) < _LARGEST:
         return f"{row['exact']!r} (in float64)"
     mp = mpmath.mp.clone()
     mp.prec = _PRECISION

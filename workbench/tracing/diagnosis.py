@@ -40,7 +40,7 @@ def _diagnosed(traced: TracedStep, before: Sequence[Diagnosis], compute: FloatFo
     name, drifts = traced.step.name, [each.drift for each in before]
     drift = drift_of(traced.value, traced.truth, traced.format)
     if name in CONDITIONS:
-        drift = Drift(*[np.where(drift.absolute > 0, np.inf, drift.absolute)] * 3)  # type: ignore[call-arg]
+        drift = Drift(*[np.where(drift.absolute > 0, np.inf, drift.absolute)] * 3)
     # A wider step is not wrong for carrying the roundings of the compute format.
     epsilon = epsilon_of(compute, traced.format)
     is_wrong = drift.relative > HARMFUL_ULPS * epsilon

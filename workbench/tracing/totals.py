@@ -61,7 +61,7 @@ def events_in(total: TracedStep, amplifies: Array) -> dict[str, Array]:
     """Where each event applies. The first that does is the step's."""
     step, value, own = total.step, total.value, total.own
     if (combine := step.attrs["combine"]) in SELECTIONS:
-        return {"flush": np.isin(own.status, FLUSHED)}
+        return {"flush": np.isin(own.status, FLUSHED), "inaccurate": own.ulp_error != 0}
 
     def among_terms(test: Callable[[Array], Array]) -> Array:
         return passed_on(step, [test(each.value) for each in total.operands], np.logical_or)
@@ -70,9 +70,11 @@ def events_in(total: TracedStep, amplifies: Array) -> dict[str, Array]:
     epsilon, terms = epsilon_of(*formats), step.operands[0].shape
     length = math.prod(terms[axis] for axis in step.attrs.get("axes", [-1]))
     is_off = own.rel_error > HARMFUL_ULPS * epsilon
+    all_finite = ~among_terms(lambda x: ~np.isfinite(x))
     events = {
-        "overflow": ~np.isfinite(value) & ~among_terms(lambda x: ~np.isfinite(x)),
+        "overflow": ~np.isfinite(value) & all_finite,
         "invalid": np.isnan(value) & ~among_terms(np.isnan),
+        "inaccurate": is_off & ~all_finite,
     }
     if combine == "mul":  # only below the normal range can a factor cost more than a ULP
         return events | {

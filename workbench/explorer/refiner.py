@@ -11,7 +11,7 @@ from workbench.explorer.views import Effort, View
 _PAUSE = 0.15  # seconds before refining, so that a run of zooms does not compete with it
 
 
-class Session:
+class Refiner:
     """`on_picture(picture, is_final)` and `on_failure` are only ever called for the newest view."""
 
     def __init__(
