@@ -1,4 +1,4 @@
-"""WGSL's bounds on tensor formulas, against devices simulated in rationals and against real ones."""
+"""WGSL's bounds on tensor formulas, against devices simulated in rationals and real ones."""
 
 import math
 import random
