@@ -102,6 +102,7 @@ def test_a_table_measures_a_kernel_against_the_exact_value(dtype):
         ("xp.pow(-0.5, x / 2 + 2.0**60)", math.nan),
         ("xp.pow(-0.5, xp.exp(200 * x))", math.nan),
         ("xp.pow(0, gap) * 0", math.nan),
+        ("xp.pow(xp.select(gap < 0, 1, -0.5), math.nan)", 1.0),
         ("xp.sign(xp.sqrt(gap)) + 1e30", math.nan),
         ("xp.select(gap < 0, math.inf, 1) * 0", math.nan),
         ("gap * 0", -0.0),

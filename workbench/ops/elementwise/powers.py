@@ -73,11 +73,13 @@ def _pow_screen(x: Array, y: Array) -> Array:
 
 def _pow_special(x: Array, y: Array) -> list[Rule]:
     size, sign = np.abs(x), _pow_sign(x, y)
-    is_extreme = (size == 0) | (size == INF) | np.isinf(y)
+    is_extreme = ((size == 0) | (size == INF) | np.isinf(y)) & ~np.isnan(y)
     extreme = np.copysign(np.where((size > 1) == (y > 0), INF, 0.0), sign)
     return [
         Rule((x == 1) | (y == 0), 1.0),
-        nan_rule(x, y),
+        # An enclosure is tried at 0, if it holds that, and then not at 1.
+        Rule(np.isnan(y), np.nan, needs_floats=True),
+        Rule(np.isnan(x) | (np.isnan(y) & (x != 0)), np.nan),
         Rule((x < 0) & (x > -INF) & (y != np.floor(y)), np.nan),
         # No nearby float tells whether an exponent is odd.
         Rule(x == -1, sign, needs_floats=True),
