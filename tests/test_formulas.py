@@ -170,6 +170,12 @@ def test_xp_means_what_numpy_does(text):
     np.testing.assert_array_equal(found, due)
 
 
+def test_an_input_may_be_a_mask_in_any_format():
+    x, mask = small_integers()
+    found = reference(lambda xp, x, mask: xp.where(mask[0], x, 9), x, mask)
+    assert_identical(found, np.where(mask[0], x, 9))
+
+
 def test_windows_are_numpys():
     x, _ = small_integers()
     due = np.lib.stride_tricks.sliding_window_view(x, (3, 2), (2, 1))
@@ -235,6 +241,7 @@ def test_an_output_draws_on_its_own_row_and_column():
         ("x[x > 0]", "integers and slices"),
         ("x[True]", "integers and slices"),
         ("x + (x > 0)", "must be a number"),
+        ("xp.where(x - 1, x, 0)", "must be a condition"),
         ("x + x.T", "do not broadcast"),
         ("x @ x", "inner sizes"),
         ("xp.sum(x, axis=2)", "out of range"),

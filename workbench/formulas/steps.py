@@ -202,13 +202,14 @@ def as_step(value: Any) -> Step:
 
 
 def as_condition(value: Any) -> Step:
-    """Truth values that come from Python, or as a mask of integers, are conditions too."""
+    """Truth values that come from Python, as integers, or as an input in any format."""
     if isinstance(value, bool | np.bool_):
         return as_step(int(value)) != 0
     step = source = as_step(value)
     while source.name in VIEWS:
         source = source.operands[0]
-    return step != 0 if isinstance(source.format, IntegerFormat) else step
+    is_mask = source.name == "input" or isinstance(source.format, IntegerFormat)
+    return step != 0 if is_mask else step
 
 
 def apply(name: str, *operands: Any) -> Step:
