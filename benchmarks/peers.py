@@ -1,9 +1,11 @@
 """What the benchmarks share: timing, inputs and a scorecard."""
 
+import math
 import platform
 import sys
 from timeit import timeit
 
+import gmpy2
 import numpy as np
 
 from workbench.backends.cpu import processor_name
@@ -24,6 +26,18 @@ def best_times(*works, repeats=8):
 
 def random_bits(dtype, count, seed=0):
     return np.frombuffer(np.random.default_rng(seed).bytes(count * np.dtype(dtype).itemsize), dtype)
+
+
+def mpfr_loop(function, rows, results, info):
+    """The largest error, at about the least precision that gives it to 1e-6 ULP."""
+    largest, mpfr, lowest, digits = 0.0, gmpy2.mpfr, info.minexp + 1, info.nmant + 1
+    with gmpy2.context(precision=max(64, digits + 22)):
+        for row, result in zip(rows, results, strict=True):
+            exact = function(*map(mpfr, row))
+            if gmpy2.is_finite(exact):
+                per_ulp = math.ldexp(1.0, min(digits - max(gmpy2.get_exp(exact), lowest), 1023))
+                largest = max(largest, abs(float(result - exact)) * per_ulp)
+    return largest
 
 
 class Scorecard:

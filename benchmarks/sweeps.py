@@ -1,7 +1,6 @@
 """Exhaustive sweeps in one thread, beside plain NumPy and beside a loop over MPFR."""
 
 import argparse
-import math
 import statistics
 import sys
 import time
@@ -10,9 +9,8 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
-import gmpy2
 import numpy as np
-from peers import Scorecard, best_time, random_bits
+from peers import Scorecard, best_time, mpfr_loop, random_bits
 
 import workbench as wb
 from workbench.ops import OPS
@@ -42,17 +40,6 @@ def plain_numpy(function, stride):
             np.divide(error, binade, out=error)
             largest = max(largest, np.fmax.reduce(np.abs(error, out=error)))
     return largest * 2**23
-
-
-def mpfr_loop(function, rows, results, info):
-    largest, mpfr, lowest, digits = 0.0, gmpy2.mpfr, info.minexp + 1, info.nmant + 1
-    with gmpy2.context(precision=64):
-        for row, result in zip(rows, results, strict=True):
-            exact = function(*map(mpfr, row))
-            if gmpy2.is_finite(exact):
-                per_ulp = math.ldexp(1.0, digits - max(gmpy2.get_exp(exact), lowest))
-                largest = max(largest, abs(float(result - exact)) * per_ulp)
-    return largest
 
 
 @contextmanager

@@ -50,6 +50,19 @@ def main():
                 f"{peer / ours:.0f} times (target 10)",
                 peer >= 10 * ours,
             )
+
+    x = rng.normal(size=(8, 262_144)).astype(np.float32)
+    for name, rows in ("normal", x), ("30 times that", 30 * x), ("equal", 0 * x):
+        long, short = best_times(
+            partial(wb.reference, "softmax", rows),
+            partial(wb.reference, "softmax", rows.reshape(-1, 128)),
+            repeats=3,
+        )
+        card.expect(
+            f"softmax, 8 rows, {name}: {long / x.size * 1e9:.0f} ns an element, {long / short:.2f} "
+            "times that of rows of 128 (at most 3)",
+            long <= 3 * short,
+        )
     card.close()
 
 

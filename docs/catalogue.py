@@ -19,7 +19,7 @@ def op_row(op):
         for name, each in op.attributes.items()
     )
     inputs = "any" if op.is_variadic else op.arity
-    integers = "yes" if op.integer or op.mixed else ""
+    integers = "yes" if op.takes_integers or op.signature else ""
     return code([op.name]), inputs, integers, code(attributes), code(op.aliases)
 
 

@@ -140,6 +140,12 @@ def test_flushed_inputs_are_named(op):
     assert table.status.tolist() == ["flushed_input", "correct"]
 
 
+def test_a_near_tie_that_went_the_other_way_is_no_flush():
+    terms, ones = np.float16([1, 2**-11, 2**-24]), np.float16([1, 1, 1])
+    row = wb.measure("dot", terms, ones, compute="float32", order="serial").iloc[0]
+    assert (row.result, row.reference, row.status) == (1, 1 + 2**-10, "inexact")
+
+
 @pytest.mark.parametrize(
     ("precision", "due"),
     [

@@ -10,8 +10,10 @@ from oracle import assert_identical
 from values import ELEMENTWISE_OPS, every_value, op_id, random_bits
 
 import workbench as wb
+from workbench.backends import prepare_runners
 from workbench.backends.webgpu.device import Adapter
 from workbench.formats import FLOATS, FORMATS, INTEGERS
+from workbench.ops import Method, bind
 
 
 @pytest.fixture(params=["numpy", "webgpu", "browser"])
@@ -220,3 +222,11 @@ def test_without_an_adapter_the_error_says_how_to_get_one():
     )
     assert ran.stdout == "1.0\n"
     assert "There is no WebGPU adapter. Install" in ran.stderr
+
+
+@pytest.mark.usefixtures("adapter")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float64", "int64"])
+def test_a_move_keeps_a_format_that_the_device_lacks(dtype):
+    call, stored = bind("reshape", [np.ones((2, 2), dtype)], attrs={"shape": [4]})
+    (runner,) = prepare_runners(call, "webgpu", None, Method())
+    assert runner.run(call.arrange(stored)).dtype == dtype

@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its generated page is current."""
 
+import inspect
 import os
 import re
 import runpy
@@ -7,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
@@ -68,3 +70,9 @@ def test_links_lead_to_files_and_headings(page):
 def test_the_page_of_ops_is_current():
     generated = runpy.run_path(str(ROOT / "docs/catalogue.py"))["page"]()
     assert (ROOT / "docs/ops.md").read_text(encoding="utf-8") == generated + "\n"
+
+
+@pytest.mark.parametrize("name", [x for x in wb.__all__ if inspect.isfunction(getattr(wb, x))])
+def test_public_signatures_name_their_types(name):
+    parameters = inspect.signature(getattr(wb, name)).parameters.values()
+    assert not [x.name for x in parameters if x.annotation is Any and x.kind != x.VAR_KEYWORD]

@@ -74,6 +74,19 @@ def test_a_wider_result_is_rounded_only_if_the_format_is_stated(given):
     wb.testing.assert_ulp("exp", X16, out_dtype="float16", **given)
 
 
+def test_a_callable_that_returns_a_wider_result_is_asked_about():
+    with pytest.raises(wb.BadInput, match="Which format was meant"):
+        wb.measure("exp", X16, backend=lambda x: Y32)
+    assert wb.measure("exp", X16, dtype="float16", backend=lambda x: Y32).ulp_distance.max() == 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_slope_of_zero_has_no_limit_at_infinity(dtype):
+    assert np.isnan(wb.reference("prelu", -np.inf, 0.0, dtype=dtype))
+    assert np.isnan(wb.reference("leaky_relu", -np.inf, alpha=0, dtype=dtype))
+    assert wb.reference("prelu", np.inf, 0.0, dtype=dtype) == np.inf
+
+
 def test_a_result_that_fits_needs_no_format():
     x, due = np.float16([2, -1]), np.float16([1.414, np.nan])
     for result in due.astype("f8"), due.tolist(), [1.414, np.nan], ["1.4141", "nan"]:

@@ -11,7 +11,7 @@ from workbench.formats import FLOAT32, from_ranks, to_ranks
 from workbench.ops import OPS, find_op, make_call
 from workbench.references import find_truth
 from workbench.sweeps import blocks
-from workbench.sweeps.sampling import BLOCK
+from workbench.sweeps.sampling import BLOCK, Sampled, binned, read_spans
 from workbench.tables.scoring import STATUSES
 
 MODELLED = [op for op in OPS if op.smoothness and not op.signature]
@@ -272,6 +272,42 @@ def test_a_sweep_saves_and_loads_whole(options, suffix, tmp_path):
     run = wb.sweep(**options)
     wb.save(run, tmp_path / f"run.{suffix}")
     assert_same_sweep(wb.load(tmp_path / f"run.{suffix}"), run)
+
+
+def test_a_sweep_shows_the_range_that_its_figures_are_for():
+    run = wb.sweep("pow", dtype="float16", over=[(1.5, 2), None], samples=100)
+    for shown in repr(run), run._repr_html_():
+        assert "The figures are for x from 1.5 to 2.0." in shown
+    assert "figures are for" not in repr(wb.sweep("exp", dtype="float16"))
+
+
+def test_a_sweep_cuts_down_the_inputs_that_the_kernel_reads():
+    run = wb.sweep("abs", over=(1, 2), samples="all", input_precision="tf32_truncated")
+    assert run.summary.max_ulp[0] == 2**13 - 1
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 1000), ("float64", 1000), ("int32", 64)])
+def test_each_stretch_gives_one_sample(dtype, count):
+    call = make_call(find_op("abs"), dtype, None, {})
+    (span,) = spans = binned(read_spans((-70, 1e6), call.formats))
+    plan = Sampled(spans, 300, count, 0, call.op)
+    ranks = [each for n in range(0, count, 300) for each in plan.draw(n, min(n + 300, count))[0]]
+    for n, rank in enumerate(ranks):
+        assert n * span.size // count <= int(rank) - span.first < (n + 1) * span.size // count
+    batch = plan.batch(1)
+    bins = span.bins_of(to_ranks(batch.inputs[0], span.format))
+    assert np.repeat(batch.bins, np.diff(batch.starts)).tolist() == bins.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_sample_saved_without_its_batch_size_is_compared_only_if_drawn_alike(dtype):
+    run = wb.sweep("exp", dtype=dtype, samples=100)
+    old = replace(run, settings={key: x for key, x in run.settings.items() if key != "batch"})
+    if dtype == "float32":
+        assert wb.compare(old, run).empty
+    else:
+        with pytest.raises(wb.BadInput, match="drawn in different ways"):
+            wb.compare(old, run)
 
 
 def test_compare_shows_only_what_got_worse():

@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import pandas as pd
 
-from workbench.backends import Runner, prepare_runners
+from workbench.backends import BackendsLike, KernelsLike, Runner, prepare_runners
 from workbench.exceptions import BadInput
-from workbench.ops import Layout, Method, find_op, make_call, merge_attrs
+from workbench.formats import FormatLike
+from workbench.ops import Attrs, FormatsLike, Layout, Method, find_op, make_call, merge_attrs
 from workbench.sweeps import sweep
-from workbench.sweeps.sampling import Sampled, batch_at, binned, read_spans
+from workbench.sweeps.sampling import RangesLike, Sampled, batch_at, binned, read_spans
 
 _MOST_TIMED = 2**24
 
@@ -20,16 +21,16 @@ _MOST_TIMED = 2**24
 def cost(
     op: str,
     *,
-    dtype: Any = "float32",
-    out_dtype: Any = None,
-    backend: Any = "numpy",
-    kernel: Any = None,
-    compute: Any = None,
-    over: Any = None,
+    dtype: FormatsLike = "float32",
+    out_dtype: FormatLike | None = None,
+    backend: BackendsLike = "numpy",
+    kernel: KernelsLike = None,
+    compute: FormatLike | None = None,
+    over: RangesLike = None,
     samples: int = 2**22,
     repeats: int = 5,
     seed: int = 0,
-    attrs: Mapping[str, Any] | None = None,
+    attrs: Attrs | None = None,
     **keywords: Any,
 ) -> pd.DataFrame:
     """A sampled sweep's summary, with the time that each backend and kernel takes.
@@ -46,8 +47,8 @@ def cost(
         if not isinstance(value, Integral) or value < 1:
             raise BadInput(f"{name} must be a positive whole number, not {value!r}.")
     attrs = merge_attrs(attrs, keywords)
-    what = {"dtype": dtype, "out_dtype": out_dtype, "attrs": attrs}
-    how = {"backend": backend, "kernel": kernel, "compute": compute}
+    what: dict[str, Any] = {"dtype": dtype, "out_dtype": out_dtype, "attrs": attrs}
+    how: dict[str, Any] = {"backend": backend, "kernel": kernel, "compute": compute}
     run = sweep(op, **what, **how, over=over, samples=samples, seed=seed)
 
     call = make_call(find_op(op, len(run.settings["ranks"])), dtype, out_dtype, attrs)

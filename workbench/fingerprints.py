@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.backends import as_list
+from workbench.backends import BackendsLike, as_list
 from workbench.backends.catalogue import find_backend
 from workbench.backends.interpreter import Interpreter
 from workbench.backends.webgpu import WebGpu, wgsl
@@ -60,7 +60,7 @@ class _Device:
         return self.run(op, *inputs, kernel=formula(function))
 
 
-def fingerprint(backend: Any = "webgpu") -> pd.DataFrame:
+def fingerprint(backend: BackendsLike = "webgpu") -> pd.DataFrame:
     """A row per probe and format, with what it found, for each backend.
 
     >>> fingerprint("numpy+ftz").query("probe == 'subnormal inputs'").finding.tolist()

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.backends.base import Backend, Method, Outcome, Runner
+from workbench.backends.base import Backend, Outcome, Runner
 from workbench.backends.browser import Browser
 from workbench.backends.exact import Exact
 from workbench.backends.function import Function
+from workbench.backends.host_moves import prepare_move
+from workbench.backends.interpreter import Interpreter
 from workbench.backends.libm import Libm
 from workbench.backends.numpy_backend import NumPy
 from workbench.backends.onnxruntime import OnnxRuntime
@@ -16,7 +18,7 @@ from workbench.backends.webgpu import WebGpu, Wgsl
 from workbench.backends.webgpu.precise import precise_kernel
 from workbench.exceptions import BadInput, Unsupported, unknown_name
 from workbench.formulas import Formula
-from workbench.ops import Call, Layout
+from workbench.ops import Call, Layout, Method
 
 # Those in _WITH_DEVICES take what follows a colon in their name, as in "webgpu:nvidia".
 BACKENDS: dict[str, Callable[..., Backend]] = {
@@ -78,6 +80,9 @@ def find_backend(spec: Any) -> tuple[str, Backend, bool]:
 
 
 def prepare_kernel(backend: Backend, call: Call, kernel: Kernel, method: Method) -> Runner:
+    is_move = call.only_moves and call.op.scope is None and not isinstance(kernel, Wgsl)
+    if is_move and isinstance(backend, Interpreter):
+        return prepare_move(call, replace(method, kernel=kernel))
     if kernel == "precise" and isinstance(backend, WebGpu):
         kernel = precise_kernel(backend, call, method)
     if not isinstance(kernel, Wgsl) and kernel != "precise":

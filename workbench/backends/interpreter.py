@@ -2,13 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workbench.backends.base import Outcome, Runner
-from workbench.backends.cpu import processor_name
 from workbench.exceptions import Unsupported
 from workbench.formats import Array, Format
 from workbench.formulas import Step, fold
@@ -53,8 +51,6 @@ class Interpreter(ABC):
         method = method.resolved(call, self.has_format, self.description)
         if method.input_precision and not self.emulates_precisions:
             raise Unsupported(f"input_precision= is emulated on numpy, not on {self.description}.")
-        if call.only_moves and call.op.scope is None:
-            return self._moving(call, method)
         kernel, root = lower(call, method, self)
 
         def finish(data: Layout) -> tuple[Array, Pending]:
@@ -71,19 +67,3 @@ class Interpreter(ABC):
         return Runner(
             lambda data: finish(data)[0], method, labels, observe if method.order else None
         )
-
-    def _moving(self, call: Call, method: Method) -> Runner:
-        """No device is needed, and the labels say so."""
-        if method.kernel is not None or call.out_format != call.formats[0]:
-            raise Unsupported(
-                f"{call.op.name} only moves data, so it takes no kernel= or out_dtype=."
-            )
-        method = replace(method, compute=call.out_format)
-        root = lower(call, method, self)[1]
-
-        def run(data: Layout) -> Array:
-            moving = Run(self, method, cut_down(data.operands, method))
-            return moving.stored(fold(root, moving.visit)).flatten()
-
-        device = {"device": f"host: {processor_name()}", "software": False}
-        return Runner(run, method, {**device, "kernel": "moved on the host", **method.labels(call)})

@@ -1,27 +1,26 @@
 """Any kernel as WGSL text that stands alone. No device is needed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
-from workbench.backends.catalogue import as_list, prepare_kernel, read_kernel
+from workbench.backends.catalogue import Kernel, as_list, prepare_kernel, read_kernel
 from workbench.backends.webgpu.device import Adapter, Job
 from workbench.backends.webgpu.elsewhere import OnAdapter
 from workbench.exceptions import BadInput, Unsupported
-from workbench.formats import Array
+from workbench.formats import Array, FormatLike
 from workbench.kernels.precise import PRECISE_FORMATS, PRECISE_OPS, precise_source
-from workbench.ops import Call, Method, find_op, make_call
+from workbench.ops import Attrs, Call, FormatsLike, Method, find_op, make_call
 
 
 def wgsl_source(
     op: str | Sequence[str],
     *,
-    dtype: Any = "float32",
-    out_dtype: Any = None,
-    kernel: Any = "precise",
-    attrs: Mapping[str, Any] | None = None,
+    dtype: FormatsLike = "float32",
+    out_dtype: FormatLike | None = None,
+    kernel: Kernel = "precise",
+    attrs: Attrs | None = None,
 ) -> str:
     """Precise kernels as functions to paste, or any other kernel as the whole shader that is run.
 

@@ -8,6 +8,7 @@ from workbench.cli import BAD_INPUT, CHECK_FAILED, DONE
 from workbench.cli.options import (
     add_backend_options,
     add_contract_option,
+    add_input_precision_option,
     add_out_option,
     add_reduction_options,
     backend_keywords,
@@ -31,7 +32,7 @@ def add_fixture_options(parser: ArgumentParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="show every row")
     add_backend_options(parser)
     add_reduction_options(parser)
-    parser.add_argument("--input-precision", help="cut down what the kernel reads, as to tf32")
+    add_input_precision_option(parser)
     add_out_option(parser)
 
 

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_call_options(parser)
     options.add_backend_options(parser)
     options.add_reduction_options(parser)
-    parser.add_argument("--input-precision", help="cut down what the kernel reads, as to tf32")
+    options.add_input_precision_option(parser)
     options.add_contract_option(parser, "give each result a verdict")
     options.add_out_option(parser)
 

@@ -65,6 +65,10 @@ def add_reduction_options(parser: ArgumentParser) -> None:
     parser.add_argument("--order", help="pairwise (the default), serial, blocked or compensated")
 
 
+def add_input_precision_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--input-precision", help="cut down what the kernel reads, as to tf32")
+
+
 def add_contract_option(parser: ArgumentParser, does: str, default: str | None = None) -> None:
     parser.add_argument("--contract", default=default, help=f"wgsl or webnn: {does}")
 

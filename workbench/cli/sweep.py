@@ -16,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("op")
     options.add_call_options(parser)
     options.add_backend_options(parser)
+    options.add_input_precision_option(parser)
     options.add_contract_option(parser, "count each verdict")
     add = parser.add_argument
     add("--over", nargs="+", action="append", metavar="END", help="LOW HIGH; repeat for each input")
@@ -41,6 +42,7 @@ def run(arguments: Namespace) -> int:
             samples=_samples(arguments.samples),
             max_ulp=limit if arguments.edges else None,
             workers=workers,
+            input_precision=arguments.input_precision,
             **options.named(arguments, "seed", "search", "edges", "checkpoint", "contract"),
             **options.call_keywords(arguments),
             **options.backend_keywords(arguments),

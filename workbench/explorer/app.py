@@ -11,7 +11,7 @@ import ipywidgets as widgets
 import pandas as pd
 import plotly.graph_objects as go
 
-from workbench.backends import as_list
+from workbench.backends import BackendsLike, KernelsLike, as_list
 from workbench.contracts import find_contract
 from workbench.exceptions import BadInput, DeviceError, Unsupported, unknown_name
 from workbench.explorer import ranges
@@ -22,10 +22,11 @@ from workbench.explorer.pictures import Picture
 from workbench.explorer.refiner import Refiner
 from workbench.explorer.views import Range, View
 from workbench.fixtures.tuning import export_fixture
-from workbench.ops import find_op, make_call, merge_attrs
+from workbench.formats import FormatLike
+from workbench.ops import Attrs, FormatsLike, find_op, make_call, merge_attrs
 from workbench.plots.cells import find_metric
 from workbench.plots.encoding import to_json
-from workbench.sweeps.sampling import read_spans
+from workbench.sweeps.sampling import RangesLike, read_spans
 from workbench.tables.storage import save
 from workbench.tables.sweep_record import Sweep
 
@@ -36,16 +37,16 @@ _PICTURES_KEPT = 4  # the browser may still show one that has been replaced here
 def explore(
     op: str = "tan",
     *,
-    dtype: Any = "float32",
-    out_dtype: Any = None,
-    backend: Any = "numpy",
-    kernel: Any = None,
-    compute: Any = None,
-    over: Any = None,
+    dtype: FormatsLike = "float32",
+    out_dtype: FormatLike | None = None,
+    backend: BackendsLike = "numpy",
+    kernel: KernelsLike = None,
+    compute: FormatLike | None = None,
+    over: RangesLike = None,
     metric: str = "ulp",
     contract: str | None = None,
     condition: bool = False,
-    attrs: Mapping[str, Any] | None = None,
+    attrs: Attrs | None = None,
     **keywords: Any,
 ) -> "Explorer":
     """An error map for JupyterLab that measures again as you zoom, down to adjacent floats.

@@ -22,9 +22,13 @@ def to_ranks(values: Array, source: Format) -> Array:
 
 def from_ranks(ranks: Array, target: Format) -> Array:
     """The values at these ranks, as an array of `target`'s dtype."""
-    ranks = ranks.astype(target.unsigned)
+    ranks = np.asarray(ranks).astype(target.unsigned)
     sign = target.unsigned.type(1 << target.bits - 1)
     if isinstance(target, IntegerFormat):
         return (ranks ^ sign if target.signed else ranks).view(target.dtype)
-    negative = ~ranks if target.has_negative_zero else np.negative(ranks) | sign
-    return np.where(ranks >= sign, ranks ^ sign, negative).view(target.dtype)
+    is_negative = ranks < sign
+    if target.has_negative_zero:
+        np.bitwise_xor(ranks, ~sign, out=ranks, where=is_negative)
+    else:
+        np.bitwise_and(np.negative(ranks), ~sign, out=ranks, where=is_negative)
+    return np.bitwise_xor(ranks, sign, out=ranks).view(target.dtype)

@@ -83,8 +83,9 @@ def is_wide(a: Parts) -> bool:
 
 
 @inlined
-def _outward(low: float) -> float:
-    return low if abs(low) >= _LEAST_END else -_LEAST_END if low < 0 else 0.0
+def _outward(low: float, factor: float) -> float:
+    end = low * factor
+    return end if abs(end) >= _LEAST_END else -_LEAST_END if low < 0 else 0.0
 
 
 @inlined
@@ -101,7 +102,7 @@ def rescaled(a: Parts, is_known: bool) -> Parts:
     factor, is_zero = power_of_two(-shift), (size == 0) & (low == high)
     exponent = _EXPONENT_OF_ZERO if is_zero else exponent + shift
     is_known &= (low <= high) & (is_zero | (abs(exponent) < _LARGEST_EXPONENT))
-    low, high = _outward(low * factor), -_outward(-high * factor)
+    low, high = _outward(low, factor), -_outward(-high, factor)
     return head * factor, low if is_known else np.nan, high, exponent
 
 
@@ -141,6 +142,13 @@ def add(a: Parts, b: Parts) -> Parts:
     slack = 2.0**-518 if is_overstated & has_no_zero else 0.0
     low = add_down(low, -slack) if abs(low) >= _LEAST_END / 2 else low
     high = add_up(high, slack) if abs(high) >= _LEAST_END / 2 else high
+    # Nor may it be all that an end consists of, as it would beside a wide ball.
+    is_alone = (slack > 0) & (abs(head) < _LEAST_END)
+    head, low, high = (
+        (0.0, _outward(low + head, 1.0), -_outward(-high - head, 1.0))
+        if is_alone
+        else (head, low, high)
+    )
     return normalized((head, low, high, exponent), is_number(a) & is_number(b))
 
 
@@ -208,6 +216,7 @@ def _as_end(a: Parts) -> Parts:
 @inlined
 def hull(a: Parts, b: Parts, is_closed: bool) -> Parts:
     """All that lies between a value of one and a value of the other."""
+    holds_infinity = is_closed & (not (is_number(a) & is_number(b)))
     a, b = _as_end(a), _as_end(b)
     exponent = greatest(a[3], b[3])
     (a_head, a_low, a_high), (b_head, b_low, b_high) = aligned(a, exponent), aligned(b, exponent)
@@ -217,7 +226,8 @@ def hull(a: Parts, b: Parts, is_closed: bool) -> Parts:
     slack = _LEAST_END if is_closed else 0.0
     low, high = add_down(low, -slack), add_up(high, slack)
     is_known = is_number(a) & is_number(b) & (low < high) & (exponent > _EXPONENT_OF_ZERO)
-    return normalized((anchor, _outward(low), -_outward(-high), exponent), is_known)
+    is_known &= not holds_infinity
+    return normalized((anchor, _outward(low, 1.0), -_outward(-high, 1.0), exponent), is_known)
 
 
 @inlined

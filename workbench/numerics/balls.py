@@ -9,7 +9,15 @@ import numpy as np
 from workbench.formats import LARGEST_SAFE_INTEGER, Array
 from workbench.numerics import ball_steps as one
 from workbench.numerics.ball_steps import load, put
-from workbench.numerics.error_free import add_down, add_up, compiled, fma
+from workbench.numerics.error_free import (
+    add_down,
+    add_up,
+    compiled,
+    fma,
+    for_loops,
+    greatest,
+    scaled,
+)
 
 # To NumPy a ball is 32 bytes, so balls are moved, gathered and broadcast as any elements are.
 BALL = np.dtype("V32")
@@ -32,10 +40,12 @@ def _operator(loop: Callable[..., Array], *, reflected: bool = False) -> Callabl
 
 
 @compiled
-def _of_floats(values: Array) -> Array:
+def _of_floats(values: Array, zero: float) -> Array:
+    """The stores of a constant zero would be merged, and the loop then not vectorised."""
     out = np.empty(4 * len(values))
     for i in range(len(values)):
-        put(out, i, one.of_float(values[i]))
+        head, _, _, exponent = one.of_float(values[i])
+        put(out, i, (head, zero, zero, exponent))
     return out
 
 
@@ -132,8 +142,8 @@ def _roughly(a: Array) -> tuple[Array, Array]:
     middles, radii = np.empty(len(a) // 4), np.empty(len(a) // 4)
     for i in range(len(middles)):
         head, low, high, exponent = load(a, i)
-        middles[i] = one.scaled(head, exponent) if low == low else np.nan
-        radius = one.scaled(one.greatest(abs(low), abs(high)), exponent)
+        middles[i] = scaled(head, exponent) if low == low else np.nan
+        radius = scaled(greatest(abs(low), abs(high)), exponent)
         radii[i] = fma(radius, 2.0**-50, radius)
     return middles, radii
 
@@ -142,9 +152,10 @@ def _roughly(a: Array) -> tuple[Array, Array]:
 def _suspects(a: Array) -> Array:
     found = np.empty(len(a) // 4, np.bool_)
     for i in range(len(found)):
-        head, low, high, _ = load(a, i)
+        head, low, high, exponent = load(a, i)
         is_power = (abs(head) == 1) & (low < 0) & (high > 0)
-        found[i] = is_power | (not ((abs(head) >= 1) & (abs(head) < 2) & (low == low)))
+        is_known = low + exponent == low + exponent  # loading all four parts is the quickest
+        found[i] = is_power | (not ((abs(head) >= 1) & (abs(head) < 2) & is_known))
     return found
 
 
@@ -160,11 +171,11 @@ class Ball:
     def of(cls, values: Array) -> Self:
         """Balls that are packed as elements, or exact floats or integers."""
         if values.dtype == BALL:
-            return cls(np.require(values.ravel(), requirements="CW").view(np.float64))
+            return cls(for_loops(values.ravel()).view(np.float64))
         if is_long(values):  # each half of a 64-bit integer is a float
             low = values.ravel() & 0xFFFF_FFFF
             return cls.around((values.ravel() - low).astype(np.float64), low.astype(np.float64))
-        return cls(_of_floats(np.require(values.ravel(), np.float64, "CW")))
+        return cls(_of_floats(for_loops(values.ravel(), np.float64), 0.0))
 
     @classmethod
     def around(cls, heads: Array, tails: Array | float = 0.0, radii: Array | float = 0.0) -> Self:

@@ -1,4 +1,4 @@
-"""Elementary functions on narrow balls, to about 2^-84. Of a wide ball they know nothing."""
+"""Elementary functions on narrow balls, to about 2^-84. Of most wide balls they know nothing."""
 
 import math
 from collections.abc import Callable
@@ -10,8 +10,7 @@ import gmpy2
 import numpy as np
 
 from workbench.formats import Array
-from workbench.numerics import ball_steps as one
-from workbench.numerics.ball_steps import is_number, is_wide, load, pick, put
+from workbench.numerics.ball_steps import is_number, is_wide, load, negated, pick, put
 from workbench.numerics.balls import Ball, piecewise
 from workbench.numerics.error_free import (
     clamp,
@@ -22,6 +21,18 @@ from workbench.numerics.error_free import (
     two_product,
     two_sum,
 )
+from workbench.numerics.pair_steps import (
+    as_ball,
+    ball_of_one_plus,
+    load_pair,
+    of_ball,
+    one_plus,
+    pick_pair,
+    put_pair,
+    quotient,
+    shift_of,
+    times_exactly,
+)
 from workbench.numerics.taylor import DEGREE, Number, Taylor
 
 with gmpy2.context(precision=1400):
@@ -31,7 +42,6 @@ with gmpy2.context(precision=1400):
     PI, LN2, LN10 = _PI, _LN2, Fraction(*map(int, gmpy2.log(10).as_integer_ratio()))
 
 _FACTORIALS = [math.factorial(k) for k in range(DEGREE + 1)]
-_LARGEST_EXP_ARGUMENT = 2.0**30
 
 
 def _in_floats(value: Fraction, count: int) -> tuple[float, ...]:
@@ -109,42 +119,41 @@ _erfc_tail = Taylor(0, 1, _erfc_tail_series)
 
 
 @compiled
-def _less_multiples_of_ln2(balls: Array) -> tuple[Array, Array]:
-    out, counts = np.empty(len(balls)), np.empty(len(balls) // 4)
+def _less_multiples_of_ln2(balls: Array, is_for_tanh: bool) -> tuple[Array, Array]:
+    """Of x, or for tanh of -2 |x|."""
+    out, counts = np.empty((3, len(balls) // 4)), np.empty(len(balls) // 4)
     for i in range(len(counts)):
         ball = load(balls, i)
-        factor = power_of_two(ball[3])
-        x = clamp(ball[0] * factor, -_LARGEST_EXP_ARGUMENT, _LARGEST_EXP_ARGUMENT)
-        count = np.rint(x * (1 / _LN2_PARTS[0]))
+        # Every argument past 2^30 is taken as 2^31, which its count then shows.
+        is_extreme = (ball[3] >= 30) & is_number(ball) & (not is_wide(ball))
+        x = of_ball(pick(is_extreme, (np.copysign(1.0, ball[0]), 0.0, 0.0, 31.0), ball))
+        x = times_exactly(x, np.copysign(2.0, -ball[0]) if is_for_tanh else 1.0)
+        count = np.rint(x[0] * (1 / _LN2_PARTS[0]))
         first, first_error = two_product(count, _LN2_PARTS[0])
         second, second_error = two_product(count, _LN2_PARTS[1])
-        rest, lost = two_sum(x - first, -first_error)
+        rest, lost = two_sum(x[0] - first, -first_error)
         rest, lost_too = two_sum(rest, -second)
-        tail = (lost + lost_too) - fma(count, _LN2_PARTS[2], second_error)
-        low, high = fma(ball[1], factor, tail) - 2.0**-100, fma(ball[2], factor, tail) + 2.0**-100
-        reduced = rest, low if is_number(ball) else np.nan, high, 0.0
-        put(out, i, pick(count == 0, ball, reduced))
+        tail = x[1] + ((lost + lost_too) - fma(count, _LN2_PARTS[2], second_error))
+        put_pair(out, i, (rest, tail, x[2] + (2.0**-100 if count else 0.0)))
         counts[i] = count
     return out, counts
 
 
 @compiled
-def _exp_from(rests: Array, counts: Array, arguments: Array) -> Array:
-    out = np.empty(len(rests))
+def _exp_from(rests: Array, counts: Array) -> Array:
+    out = np.empty(4 * len(counts))
     for i in range(len(counts)):
-        head, low, high, exponent = one.add((1.0, 0.0, 0.0, 0.0), load(rests, i))
-        x = load(arguments, i)
-        # Then the argument is past 2^30, and exp past 2 to that power.
-        is_extreme = (x[3] >= 30) & is_number(x) & (not is_wide(x))
+        rest, count = load_pair(rests, i), counts[i]
         vanishing, huge = (0.0, 0.0, 1.0, -(2.0**30)), (0.0, 1.0, np.inf, 2.0**30)
-        extreme = pick(x[0] < 0, vanishing, huge)
-        put(out, i, pick(is_extreme, extreme, (head, low, high, exponent + counts[i])))
+        is_extreme = (abs(count) > 2.0**31) & (rest[2] == rest[2])
+        extreme = pick(count < 0, vanishing, huge)
+        put(out, i, pick(is_extreme, extreme, ball_of_one_plus(rest, count)))
     return out
 
 
 def exp(x: Ball) -> Ball:
-    reduced, counts = _less_multiples_of_ln2(x.parts)
-    return Ball(_exp_from(_expm1(Ball(reduced)).parts, counts, x.parts))
+    reduced, counts = _less_multiples_of_ln2(x.parts, False)
+    return Ball(_exp_from(_expm1.on_pairs(reduced), counts))
 
 
 def expm1(x: Ball) -> Ball:
@@ -154,35 +163,31 @@ def expm1(x: Ball) -> Ball:
 @compiled
 def _over_powers_of_two(balls: Array) -> tuple[Array, Array]:
     """Each ball as `(1 + rest) * 2^count`, with a rest from -1/4 to 1/2."""
-    out, counts = np.empty(len(balls)), np.empty(len(balls) // 4)
+    out, counts = np.empty((3, len(balls) // 4)), np.empty(len(balls) // 4)
     for i in range(len(counts)):
-        head, low, high, exponent = ball = load(balls, i)
-        factor = 0.5 if head > 1.5 else 1.0
-        rest = head * factor - 1, low * factor, high * factor, 0.0
-        put(out, i, one.normalized(rest, is_number(ball) & (head > 0)))
+        head, low, high, exponent = load(balls, i)
+        x = of_ball((head, low, high, -1.0 if head > 1.5 else 0.0))
+        rest, tail = two_sum(x[0] - 1, x[1])
+        put_pair(out, i, (rest, tail, x[2] if head > 0 else np.nan))
         counts[i] = exponent + (1.0 if head > 1.5 else 0.0)
     return out, counts
 
 
 @compiled
-def _plus_multiples_of_ln2(balls: Array, counts: Array) -> Array:
-    out = np.empty(len(balls))
+def _plus_multiples_of_ln2(pairs: Array, counts: Array) -> Array:
+    out = np.empty(4 * len(counts))
     for i in range(len(counts)):
-        ball, count = load(balls, i), counts[i]
-        head, low, high = one.aligned(ball, 0.0)
+        (high, low, radius), count = load_pair(pairs, i), counts[i]
         multiple, error = two_product(count, _LN2_PARTS[0])
-        total, lost = two_sum(multiple, head)
-        tail = (lost + (low + high) / 2) + fma(count, _LN2_PARTS[1], error)
-        radius = (high - low) * 0.501 + abs(count) * 2.0**-100
-        total, tail = two_sum(total, tail)
-        found = one.rescaled((total, tail - radius, tail + radius, 0.0), is_number(ball))
-        put(out, i, pick(count == 0, ball, found))
+        total, lost = two_sum(multiple, high)
+        total, tail = two_sum(total, (lost + low) + fma(count, _LN2_PARTS[1], error))
+        put(out, i, as_ball((total, tail, radius + abs(count) * 2.0**-100), 0.0))
     return out
 
 
 def log(x: Ball) -> Ball:
     rests, counts = _over_powers_of_two(x.parts)
-    return Ball(_plus_multiples_of_ln2(_log1p(Ball(rests)).parts, counts))
+    return Ball(_plus_multiples_of_ln2(_log1p.on_pairs(rests), counts))
 
 
 def log1p(x: Ball) -> Ball:
@@ -204,10 +209,11 @@ def _modulo_four(x: float) -> float:
 @compiled
 def _less_quarter_turns(
     balls: Array, table: Array, phase: float, period: float
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     """Payne and Hanek's reduction of `x + phase pi / 2`, and whether it took an odd multiple."""
     count = len(balls) // 4
-    out, are_odd, rates = np.empty(len(balls)), np.empty(count, np.bool_), np.empty(len(balls))
+    out, are_odd, shifts = np.empty((3, count)), np.empty(count, np.bool_), np.empty(count)
+    rates = np.empty(len(balls))
     for i in range(count):
         row = np.uint32(clamp(balls[4 * i + 3], -2.0, 1023.0) + 2)
         put(rates, i, (table[row, 0], table[row, 1], table[row, 2], table[row, 3]))
@@ -222,7 +228,7 @@ def _less_quarter_turns(
         multiple = np.rint((turns + phase) / period)
         turns, lost_again = two_sum(turns, phase - multiple * period)
 
-        # What is left is under 2^-48, and is added up to 2^-148, since the turns may have cancelled.
+        # The rest, under 2^-48, is added up to 2^-148, since the turns may have cancelled.
         small, a = two_sum(lost, lost_too)
         small, b = two_sum(small, second_error)
         small, c = two_sum(small, third)
@@ -232,18 +238,30 @@ def _less_quarter_turns(
 
         angle, error = two_product(turns, _QUARTER_TURN[0])
         tail = error + fma(small, _QUARTER_TURN[0], turns * _QUARTER_TURN[1])
-        radius, factor = abs(angle) * 2.0**-100 + 2.0**-145, power_of_two(ball[3])
-        low, high = fma(ball[1], factor, tail) - radius, fma(ball[2], factor, tail) + radius
-        is_known = is_number(ball) & (not is_wide(ball)) & (ball[3] >= -2) & (ball[3] <= 1023)
-        is_small = (ball[3] < -2) & (phase == 0)
-        put(out, i, pick(is_small, ball, (angle, low if is_known else np.nan, high, 0.0)))
+        x = of_ball(ball)
+        radius = x[2] + abs(angle) * 2.0**-100 + 2.0**-145
+        angle, tail = two_sum(angle, tail + x[1])
+        is_small = ball[3] < -2  # and with a phase, not for this function
+        put_pair(out, i, pick_pair(is_small, x, (angle, tail, radius)))
         are_odd[i] = (multiple != 2 * np.floor(multiple / 2)) & (not is_small)
-    return out, are_odd
+        shifts[i] = shift_of(ball[3])
+    return out, are_odd, shifts
+
+
+@compiled
+def _turned(is_tangent: bool, values: Array, are_odd: Array, shifts: Array) -> Array:
+    """A half turn negates a sine, and a quarter turn gives minus a tangent's reciprocal."""
+    out = np.empty(4 * len(shifts))
+    for i in range(len(shifts)):
+        value = load_pair(values, i)
+        turned = times_exactly(quotient((1.0, 0.0, 0.0), value) if is_tangent else value, -1.0)
+        put(out, i, as_ball(pick_pair(are_odd[i], turned, value), shifts[i]))
+    return out
 
 
 def _sine(x: Ball, quarter_turns: float) -> Ball:
-    reduced, is_odd = _less_quarter_turns(x.parts, _quarter_turns_per_step(), quarter_turns, 2.0)
-    return _sin(Ball(reduced)).negated_where(is_odd)
+    reduced, *rest = _less_quarter_turns(x.parts, _quarter_turns_per_step(), quarter_turns, 2.0)
+    return Ball(_turned(False, _sin.on_pairs(reduced), *rest))
 
 
 def sin(x: Ball) -> Ball:
@@ -259,8 +277,8 @@ def cos(x: Ball) -> Ball:
 
 
 def tan(x: Ball) -> Ball:
-    reduced, is_odd = _less_quarter_turns(x.parts, _quarter_turns_per_step(), 0.0, 1.0)
-    return piecewise(is_odd, lambda t: -1 / t, lambda t: t, _tan(Ball(reduced)))
+    reduced, *rest = _less_quarter_turns(x.parts, _quarter_turns_per_step(), 0.0, 1.0)
+    return Ball(_turned(True, _tan.on_pairs(reduced), *rest))
 
 
 def odd(function: Callable[[Ball], Ball], x: Ball) -> Ball:
@@ -273,11 +291,25 @@ def even(function: Callable[[Ball], Ball], x: Ball) -> Ball:
     return function(x.negated_where(x.is_negative))
 
 
+@compiled
+def _tanh_from(rests: Array, counts: Array, signs: Array) -> Array:
+    """1 - 2 e / (1 + e) with the argument's sign, for e = exp(-2 |x|)."""
+    out = np.empty(4 * len(counts))
+    for i in range(len(counts)):
+        factor = power_of_two(counts[i] - shift_of(counts[i]))
+        decay = times_exactly(one_plus(load_pair(rests, i)), factor)
+        gap = times_exactly(quotient(decay, one_plus(decay)), -2.0)
+        size = ball_of_one_plus(gap, 0.0)
+        put(out, i, pick(signs[i] < 0, negated(size), size))
+    return out
+
+
 def tanh(x: Ball) -> Ball:
     def saturating(x: Ball) -> Ball:
-        return 1 - 2 / (exp(x.ldexp(1)) + 1)
+        reduced, counts = _less_multiples_of_ln2(x.parts, True)
+        return Ball(_tanh_from(_expm1.on_pairs(reduced), counts, x.heads.copy()))
 
-    return piecewise(x.exponents < 0, _tanh, lambda x: odd(saturating, x), x)
+    return piecewise(x.exponents < 0, _tanh, saturating, x)
 
 
 def atan(x: Ball) -> Ball:

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.extending import intrinsic
+from numpy.typing import DTypeLike
 
-from workbench.formats import EXPONENT_BITS
+from workbench.formats import EXPONENT_BITS, Array
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 inlined = numba.njit(forceinline=True, error_model="numpy")
-_SHARED = (Path(__file__), Path(__file__).with_name("ball_steps.py"))
+_SHARED = (Path(__file__), *sorted(Path(__file__).parent.glob("*_steps.py")))
 _DIGEST = f"{zlib.crc32(b''.join(each.read_bytes() for each in _SHARED)):x}"
 
 
@@ -25,6 +26,12 @@ def compiled(function: Loop) -> Loop:
     """Numba's cache sees a change only in a loop's own file, so its name covers the shared ones."""
     function.__qualname__ += f"_{_DIGEST}"
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+def for_loops(values: Array, dtype: DTypeLike | None = None) -> Array:
+    """Contiguous and writable, or a loop would be compiled once more."""
+    values = np.ascontiguousarray(values, dtype)
+    return values if values.flags.writeable else values.copy()
 
 
 @intrinsic

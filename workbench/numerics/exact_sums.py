@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.formats import Array
 from workbench.numerics.balls import Ball
-from workbench.numerics.error_free import two_product, two_sum
+from workbench.numerics.error_free import for_loops, two_product, two_sum
 
 # Digit k weighs 2^(26 k - 1074). Two digits fit a float64, and 2^37 terms fit an int64 digit.
 _DIGIT_BITS = 26
@@ -26,14 +26,14 @@ _FEWEST_LANES, _MOST_LANES = 32, 256
 
 def sum_rows(rows: Array) -> tuple[Ball, Array]:
     """The sum of each row of floats, with IEEE's special values, and the sum of its magnitudes."""
-    *parts, magnitudes = _sum_rows(np.require(rows, requirements="CW"))
+    *parts, magnitudes = _sum_rows(for_loops(rows))
     return Ball.around(*parts), magnitudes
 
 
 def dot_rows(a: Array, b: Array, a_rows: Array, b_rows: Array) -> Ball:
     """The inner product of `a[a_rows[n]]` and `b[b_rows[n]]`, for each n."""
     is_wide = np.float64 in (a.dtype, b.dtype)
-    a, b = (np.require(each, np.float64 if is_wide else np.float32, "CW") for each in (a, b))
+    a, b = (for_loops(each, np.float64 if is_wide else np.float32) for each in (a, b))
     return Ball.around(*_dot_rows(a, b, a_rows, b_rows, is_wide)[:3])
 
 

@@ -12,26 +12,17 @@ import gmpy2
 import numpy as np
 
 from workbench.formats import Array
-from workbench.numerics.ball_steps import is_number, is_wide, load, put, rescaled
+from workbench.numerics.ball_steps import load, put
 from workbench.numerics.balls import Ball
-from workbench.numerics.error_free import (
-    clamp,
-    compiled,
-    fma,
-    greatest,
-    inlined,
-    power_of_two,
-    two_product,
-    two_sum,
-)
+from workbench.numerics.error_free import clamp, compiled, fma, inlined, two_product, two_sum
+from workbench.numerics.pair_steps import as_ball, load_pair, of_ball, put_pair, shift_of
 
 DEGREE = 8
 _PER_UNIT = 2**10
 # The first four coefficients have two floats each. What the others round, and the terms left out,
 # come to under 2^-85 of the value.
 _DOUBLED, _ERROR = 4, 2.0**-84
-_COLUMNS = DEGREE + 1 + _DOUBLED
-_BLOCK = 256
+_BLOCK = 128
 
 Number = Any  # of MPFR
 
@@ -49,12 +40,36 @@ class Taylor:
             for node in self._nodes:
                 series = self._series(gmpy2.mpfr(node) / _PER_UNIT)
                 heads = list(map(float, series))
-                rows.append(heads + [float(series[k] - heads[k]) for k in range(_DOUBLED)])
+                tails = [float(series[k] - heads[k]) for k in range(_DOUBLED)]
+                rows.append(heads[:_DOUBLED] + tails + heads[_DOUBLED:])
         return np.array(rows)
 
     def __call__(self, x: Ball) -> Ball:
         """Unknown outside the table, and for a wide ball."""
-        return Ball(_evaluate(self._table, float(self._nodes.start), x.parts))
+        pairs, shifts = _as_pairs(x.parts)
+        return Ball(_as_balls(self.on_pairs(pairs), shifts))
+
+    def on_pairs(self, pairs: Array) -> Array:
+        return _evaluate(self._table, float(self._nodes.start), pairs)
+
+
+@compiled
+def _as_pairs(balls: Array) -> tuple[Array, Array]:
+    pairs, shifts = np.empty((3, len(balls) // 4)), np.empty(len(balls) // 4)
+    for i in range(len(shifts)):
+        ball = load(balls, i)
+        put_pair(pairs, i, of_ball(ball))
+        shifts[i] = shift_of(ball[3])
+    return pairs, shifts
+
+
+@compiled
+def _as_balls(values: Array, shifts: Array) -> Array:
+    """So near zero a function is linear, and a smaller argument only shifts its value."""
+    out = np.empty(4 * len(shifts))
+    for i in range(len(shifts)):
+        put(out, i, as_ball(load_pair(values, i), shifts[i]))
+    return out
 
 
 @inlined
@@ -67,40 +82,36 @@ def _horner_step(
 
 
 @compiled
-def _evaluate(table: Array, first: float, balls: Array) -> Array:
-    out, last = np.empty(len(balls)), first + len(table) - 1
-    nodes, c = np.empty(_BLOCK), np.empty((_COLUMNS, _BLOCK))
+def _evaluate(table: Array, first: float, pairs: Array) -> Array:
+    out, last = np.empty_like(pairs), first + len(table) - 1
+    nodes, lasts = np.empty(_BLOCK), np.empty(_BLOCK)
+    heads, tails, highers = np.empty(4 * _BLOCK), np.empty(4 * _BLOCK), np.empty(4 * _BLOCK)
     # The rows are copied out by a loop of their own, so that the arithmetic is vectorised.
-    for start in range(0, len(balls), 4 * _BLOCK):
-        given, found = balls[start : start + 4 * _BLOCK], out[start : start + 4 * _BLOCK]
-        count = len(given) // 4
+    for start in range(0, pairs.shape[1], _BLOCK):
+        highs, lows, radii = pairs[0, start:], pairs[1, start:], pairs[2, start:]
+        found = out[0, start:], out[1, start:], out[2, start:]
+        count = min(len(highs), _BLOCK)
         for i in range(count):
-            head, _, _, exponent = load(given, i)
-            nodes[i] = clamp(np.rint(head * power_of_two(exponent + 10)), first, last)
+            nodes[i] = clamp(np.rint(highs[i] * _PER_UNIT), first, last)
         for i in range(count):
-            row = np.uint32(nodes[i] - first)
-            for k in range(_COLUMNS):
-                c[k, i] = table[row, k]
+            row = table[np.uint32(nodes[i] - first)]
+            put(heads, i, load(row, 0))
+            put(tails, i, load(row, 1))
+            put(highers, i, load(row, 2))
+            lasts[i] = row[12]
         for i in range(count):
-            ball = load(given, i)
-            # Under 2^-200 the function is linear, so a smaller argument only shifts its value.
-            exponent = greatest(ball[3], -200.0)
-            factor = power_of_two(exponent)
-            h = ball[0] * factor - nodes[i] / _PER_UNIT
-            rest = fma(fma(fma(fma(c[8, i], h, c[7, i]), h, c[6, i]), h, c[5, i]), h, c[4, i])
-            high, low = _horner_step(rest, 0.0, h, c[3, i], c[12, i])
-            high, low = _horner_step(high, low, h, c[2, i], c[11, i])
-            high, low = _horner_step(high, low, h, c[1, i], c[10, i])
-            high, low = _horner_step(high, low, h, c[0, i], c[9, i])
+            c, t, (c4, c5, c6, c7) = load(heads, i), load(tails, i), load(highers, i)
+            h = highs[i] - nodes[i] / _PER_UNIT
+            rest = fma(fma(fma(fma(lasts[i], h, c7), h, c6), h, c5), h, c4)
+            high, low = _horner_step(rest, 0.0, h, c[3], t[3])
+            high, low = _horner_step(high, low, h, c[2], t[2])
+            high, low = _horner_step(high, low, h, c[1], t[1])
+            high, low = _horner_step(high, low, h, c[0], t[0])
 
-            slope = fma(fma(5 * c[5, i], h, 4 * c[4, i]), h, 3 * c[3, i])
-            slope = fma(fma(slope, h, 2 * c[2, i]), h, c[1, i])
-            middle, width = (ball[1] + ball[2]) / 2 * factor, (ball[2] - ball[1]) / 2 * factor
-            reach = abs(middle) + width
-            radius = _ERROR * abs(high) + abs(slope) * width + reach * (2.0**-45 + 4 * reach)
-            high, low = two_sum(high, fma(slope, middle, low))
-            is_known = is_number(ball) & (not is_wide(ball)) & (abs(h) <= 0.5 / _PER_UNIT)
-            is_known &= (reach < 2.0**-20) & (radius <= abs(high) * 2.0**-10)
-            parts = high, low - radius, low + radius, ball[3] - exponent
-            put(found, i, rescaled(parts, is_known))
+            slope = fma(fma(fma(fma(5 * c5, h, 4 * c4), h, 3 * c[3]), h, 2 * c[2]), h, c[1])
+            reach = abs(lows[i]) + radii[i]
+            radius = _ERROR * abs(high) + abs(slope) * radii[i] + reach * (2.0**-45 + 4 * reach)
+            is_known = (abs(h) <= 0.5 / _PER_UNIT) & (reach < 2.0**-20)
+            found[0][i], found[1][i] = two_sum(high, fma(slope, lows[i], low))
+            found[2][i] = radius if is_known else np.nan
     return out

@@ -122,8 +122,12 @@ def read_attrs(op: "Op", given: Attrs, source: Format) -> dict[str, Any]:
     for name, attribute in declared.items():
         if (value := values.get(name)) is None and attribute.is_optional:
             continue
+        # To a user's definition None is a value, as in axis=None.
+        is_given = value is not None or bool(
+            name in values and op.scope is not None and op.definition
+        )
         try:
-            attrs[name] = attribute.read(attribute.default if value is None else value, source)
+            attrs[name] = attribute.read(value if is_given else attribute.default, source)
         except BadInput as error:
             raise BadInput(f"Bad attribute {name} of {op.name}: {error}") from None
     return attrs

@@ -36,8 +36,8 @@ class Op:
     # `exact(mp, ...)` gives it from mpmath. Without `exact`, `rational` takes intervals too.
     rational: Callable[..., Any] | None = None
     exact: Callable[..., Any] | None = None
-    # Between integers a primitive is monotonic in each input, but for `strays(mp, low, high)`: how
-    # far it may then pass its values at those two points.
+    # Between integers a primitive is monotonic in each input, but for `strays`. From `mp` and the
+    # two ends of each input, that gives how far it may pass its values at the corners.
     strays: Callable[..., Any] | None = None
     # Or it is a staircase, whose steps under this size are at floats of up to 51 bits.
     stepped_below: float | None = None

@@ -55,7 +55,8 @@ class InBalls(Arithmetic):
         is_monotonic = op.exact and op.arity == 1 and not op.strays
         if len(rows) and is_monotonic and may_split and not is_exact(operands[0]):
             rows = rows[Ball.of(values[rows]).is_unknown]
-            values[rows] = self._between_ends(call, Ball.of(operands[0][rows])).packed
+            if len(rows):
+                values[rows] = self._between_ends(call, Ball.of(operands[0][rows])).packed
         return values
 
     def _enclosed(self, op: Op, operands: Sequence[Ball]) -> Ball:
@@ -71,12 +72,15 @@ class InBalls(Arithmetic):
         return Ball.of(first).unknown_where(~(is_float | (is_same & is_valid)))
 
     def _between_ends(self, call: Call, x: Ball) -> Ball:
-        """For a wide ball, on one side of zero."""
+        """For a wide ball, and an op that is monotonic on each side of zero."""
         low, high, _ = x.ends()
-        first, last = (
-            Ball.of(self.apply(call, [end.packed], may_split=False)) for end in x.bounds()
+        first, last, at_zero = (
+            Ball.of(self.apply(call, [end.packed], may_split=False))
+            for end in (*x.bounds(), Ball.of(np.zeros(len(x))))
         )
-        return first.hull(last, is_closed=False).unknown_where(~((low > 0) | (high < 0)))
+        between = first.hull(last, is_closed=False)
+        across = between.hull(at_zero, is_closed=True)
+        return Ball.of(np.where((low > 0) | (high < 0), between.packed, across.packed))
 
     def reduce(self, combine: str, rows: Array) -> Array:
         if not (is_exact(rows) and rows.size) or combine == "mul":

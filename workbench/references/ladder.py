@@ -11,12 +11,13 @@ from functools import partial
 import numpy as np
 
 from workbench.exceptions import ReferenceFault
-from workbench.formats import Array, FloatFormat, Format, IntegerFormat
+from workbench.formats import VANISHING, Array, FloatFormat, Format, IntegerFormat
 from workbench.formulas import CONDITIONS, Step, fold, in_order, xp
 from workbench.formulas.restriction import restricted
 from workbench.numerics.balls import is_long
 from workbench.ops import Call, chunks
 from workbench.ops.integer_rounding import TO_INTEGER, round_to_integers
+from workbench.ops.record import MARGIN
 from workbench.ops.special import ruled
 from workbench.references.arithmetic import TILE, Arithmetic
 from workbench.references.in_balls import InBalls
@@ -26,7 +27,7 @@ from workbench.references.truth import (
     TENSOR_ACCURACY,
     Truth,
     round_enclosures,
-    round_screened,
+    round_floats,
 )
 
 PRECISIONS = (128, 256, 512, 1280, 2560, 5120, 20480)
@@ -92,7 +93,8 @@ def truth_of_steps(steps: Sequence[Step], inputs: Sequence[Array], target: Float
         truth, doubtful = rounding(rung := next(rungs), rung.evaluate(root, inputs), slice(None))
         rows = np.flatnonzero(doubtful)
         for rung in rungs if len(rows) else ():
-            parts = zip(numbers, starts, np.split(rows, rows.searchsorted(starts[1:])), strict=False)
+            by_step = np.split(rows, rows.searchsorted(starts[1:]))
+            parts = zip(numbers, starts, by_step, strict=False)
             root = xp.concat([xp.take(x, at - start) for x, start, at in parts if len(at)])
             values = rung.evaluate(restricted(root, np.arange(len(rows))), inputs)
             part, doubtful = rounding(rung, values, rows)
@@ -118,14 +120,18 @@ def _screen(call: Call, operands: Sequence[Array], screened: Array | None) -> tu
     assert isinstance(target, FloatFormat)
     operands = [each.astype(np.float64, copy=False) for each in operands]
     values = op.screen(*operands, *call.parameters) if screened is None else screened
-    truth, doubtful = round_screened(values, target, None)
-    if not len(rows := np.flatnonzero(doubtful)) or not op.special:
+    truth, doubtful = round_floats(values, MARGIN, target)
+    rows = np.flatnonzero(doubtful)
+    if not op.special or not len(edges := rows[~(abs(values[rows]) > 0)]):
         return truth, rows
-    rules = op.special(*(each[rows] for each in operands), *call.parameters)
-    applies, fixed = ruled(rules, len(rows))
-    part, doubtful = round_screened(np.where(applies, fixed, values[rows]), target, applies)
-    truth.put(rows, part)
-    return truth, rows[doubtful]
+    # A zero or NaN is a special value, or else an underflow or a failure of the screen.
+    rules = op.special(*(each[edges] for each in operands), *call.parameters)
+    applies, fixed = ruled(rules, len(edges))
+    part, _ = round_floats(fixed := np.where(applies, fixed, values[edges]), 0.0, target)
+    np.copysign(VANISHING, fixed, out=part.residual, where=~applies)
+    truth.put(edges, part)
+    doubtful[edges] = ~applies & np.isnan(fixed)
+    return truth, np.flatnonzero(doubtful)
 
 
 def _to_floats(target: FloatFormat, is_elementwise: bool) -> Rounding:
@@ -188,10 +194,10 @@ class _Ladder:
             root = xp.broadcast_to(value, root.shape)
         else:
             root = root.operands[0] if root.name == "cast" and root.format == target else root
-            is_float = isinstance(target, FloatFormat)
-            rounding = (
-                _to_floats(target, is_elementwise) if is_float else partial(_truncating, target)
-            )  # type: ignore[arg-type]
+            if isinstance(target, FloatFormat):
+                rounding = _to_floats(target, is_elementwise)
+            else:
+                rounding = partial(_truncating, target)
         has_product = not is_elementwise and any(x.name == "contract" for x in in_order(root))
         starts_roughly = has_product and target.bits < 64
         return cls(name, root, inputs, rounding, count, is_elementwise, starts_roughly)

@@ -54,7 +54,7 @@ def find_truth_and_magnitude(call: Call, operands: Sequence[Array]) -> tuple[Tru
             case "contract":
                 return products.magnitudes(*given)[0]
             case "reduce":
-                return np.sum(given[0], step.attrs["axes"], np.float64, keepdims=True)
+                return np.asarray(given[0].sum(step.attrs["axes"], np.float64, keepdims=True))
             case "scan":
                 rows = as_rows(given[0], step.attrs["axes"])
                 return from_rows(rows.cumsum(1, np.float64), step.attrs["axes"], step.shape)

@@ -7,26 +7,29 @@ import numpy as np
 from gmpy2 import mpq
 
 from workbench.formats import VANISHING, Array, FloatFormat, IntegerFormat, round_ratio
-from workbench.numerics.ball_steps import Parts, load, of_float, pick
+from workbench.numerics.ball_steps import Parts, load
 from workbench.numerics.balls import Ball
 from workbench.numerics.error_free import (
+    binade_of,
     clamp,
     compiled,
     exponent_of,
+    for_loops,
     greatest,
     inlined,
+    least,
     power_of_two,
     scaled,
 )
 from workbench.numerics.intervals import Interval, Value
 from workbench.numerics.rationals import Ratio
-from workbench.ops.record import MARGIN
 
 # Under this many ULPs from zero, only a value's sign counts.
 _NEGLIGIBLE_BITS = 200
 # No enclosure proves an identity, such as that a softmax adds up to 1. One that is this many bits
 # narrower than a ULP, and holds zero or a power of two, is taken to be that number.
 _IDENTITY_BITS = 4500
+_BLOCK = 256
 
 
 class Truth(NamedTuple):
@@ -75,15 +78,13 @@ def _grid(target: FloatFormat) -> _Grid:
     return (*map(float, sizes), -0.0 if target.has_negative_zero else 0.0)  # type: ignore[return-value]
 
 
-def round_screened(
-    values: Array, target: FloatFormat, are_exact: Array | None
-) -> tuple[Truth, Array]:
-    """A screen's truth, and which rows are in doubt.
+def round_floats(values: Array, margin: float, target: FloatFormat) -> tuple[Truth, Array]:
+    """The truth of floats that are within a relative margin of it, and which rows are in doubt.
 
-    Once `are_exact` tells the special values apart, any other zero is an underflow.
+    Unless the margin is 0, zeros and NaN are among those.
     """
     truth, doubtful = Truth.empty(len(values)), np.empty(len(values), np.bool_)
-    _round_floats(np.require(values, np.float64, "CW"), are_exact, _grid(target), *truth, doubtful)
+    _round_floats(for_loops(values, np.float64), margin, _grid(target), truth, doubtful)
     return truth, doubtful
 
 
@@ -92,13 +93,13 @@ def round_enclosures(
 ) -> tuple[Truth, Array]:
     """The same for flat values of any rung."""
     if values.dtype.kind == "f":
-        return round_screened(values, target, np.ones(len(values), np.bool_))
+        return round_floats(values, 0.0, target)
     if values.dtype == object:
         rows = [_round_value(each, target) for each in values]
         columns = np.array([row or (math.nan,) * 4 for row in rows]).reshape(-1, 4).T
         return Truth(*columns.copy()), np.array([row is None for row in rows], np.bool_)
     truth, doubtful = Truth.empty(len(values)), np.empty(len(values), np.bool_)
-    _round_balls(Ball.of(values).parts, _grid(target), tuple(accuracy), *truth, doubtful)
+    _round_balls(Ball.of(values).parts, _grid(target), accuracy, truth, doubtful)
     return truth, doubtful
 
 
@@ -118,24 +119,24 @@ def _rounded(
     quantum = (emin if is_edge else clamp(binade, emin, emax)) - precision + 1
     ulp, in_ulps = scaled(1.0, quantum), power_of_two(clamp(exponent - quantum, -500.0, 500.0))
     steps = np.rint(size * in_ulps)
-    part, least, most = size * in_ulps - steps, inner * in_ulps, outer * in_ulps
+    part, lowest, highest = size * in_ulps - steps, inner * in_ulps, outer * in_ulps
     above, below = 0.5 - part, -0.5 - part
-    goes_up = (least > above) | (is_open & (least == above))
-    goes_down = (most < below) | (is_open & (most == below))
+    goes_up = (lowest > above) | (is_open & (lowest == above))
+    goes_down = (highest < below) | (is_open & (highest == below))
     move = 1.0 if goes_up else -1.0 if goes_down else 0.0
     rounded = (steps + move) * ulp
 
-    residual = (part - move) + (least + most) / 2
+    residual = (part - move) + (lowest + highest) / 2
     # What a narrow ball cannot tell from the reference, as the cube root of 27, shows no error.
-    is_level = (part + least <= 0) & (part + most >= 0) & (most - least < 2.0**-24)
+    is_level = (part + lowest <= 0) & (part + highest >= 0) & (highest - lowest < 2.0**-24)
     residual = 0.0 if is_level else residual
     is_negligible = (exponent - quantum < -_NEGLIGIBLE_BITS) & (size + inner >= 0) & (outer < 2)
     residual = greatest(scaled(size, exponent - quantum), VANISHING) if is_negligible else residual
 
-    is_clear = goes_up | goes_down | ((least >= below) & (most <= above))
+    is_clear = goes_up | goes_down | ((lowest >= below) & (highest <= above))
     is_clear &= ((size - 1) + inner >= 0) | ((size - 1) + outer <= 0) | (exponent <= emin)
     is_clear &= ((size - 2) + outer <= 0) | (exponent < emin)
-    is_clear &= (most - least <= 2 * accuracy[0]) & (outer - inner <= 2 * accuracy[1] * size)
+    is_clear &= (highest - lowest <= 2 * accuracy[0]) & (outer - inner <= 2 * accuracy[1] * size)
     # Of a wide ball there is no float64 value to show, unless that overflows too.
     floor = exponent + exponent_of(size + inner)
     overflows = (size + inner > 0) & (floor > (1023.0 if is_wide else emax))
@@ -149,45 +150,66 @@ def _rounded(
     return sign * exact, sign * reference + negative_zero, residual, ulp, not is_settled
 
 
+@inlined
+def _plainly_rounded(
+    value: float, tail: float, radius: float, grid: _Grid
+) -> tuple[float, float, float, float, bool]:
+    """The same for a float and a tail under its last bit, in a third of the steps.
+
+    It leaves in doubt whatever is within the radius of a tie or a power of two.
+    """
+    precision, emin, emax, largest, overflow, negative_zero = grid
+    size, sign, smallest_normal = abs(value), np.copysign(1.0, value), power_of_two(emin)
+    binade, is_finite = binade_of(size), size < np.inf
+    ulp = clamp(binade if is_finite else 0.0, smallest_normal, power_of_two(emax))
+    ulp *= power_of_two(1 - precision)
+    in_ulps, doubt = size / ulp, radius / ulp
+    steps = np.rint(in_ulps)
+    residual, rounded = (in_ulps - steps) + sign * tail / ulp, steps * ulp
+
+    clearance = least(size - binade, 2 * binade - size)
+    is_clear = (clearance >= radius + abs(tail)) | (size < 1.5 * smallest_normal)
+    is_clear &= abs(residual) + doubt < 0.5 - 2.0**-50
+    is_exact, overflows = (radius == 0) & (tail == 0), size > 3 * power_of_two(emax)
+    is_level = (abs(residual) <= doubt) & (doubt < 2.0**-25)
+    residual = sign * residual if (rounded <= largest) & (not is_level) else 0.0
+    reference = sign * (overflow if rounded > largest else rounded) + negative_zero
+    return value, reference, residual, ulp, not (is_clear | is_exact | overflows)
+
+
 @compiled
 def _round_balls(
-    balls: Array,
-    grid: _Grid,
-    accuracy: tuple[float, float],
-    exacts: Array,
-    references: Array,
-    residuals: Array,
-    ulps: Array,
-    doubtful: Array,
+    balls: Array, grid: _Grid, accuracy: tuple[float, float], truth: Truth, doubtful: Array
 ) -> None:
-    for i in range(len(exacts)):
-        found = _rounded(load(balls, i), grid, accuracy)
-        exacts[i], references[i], residuals[i], ulps[i], doubtful[i] = found
+    # A radius that is this small a share of the value meets both accuracies.
+    share = least(accuracy[0] * power_of_two(-grid[0]), accuracy[1])
+    for start in range(0, len(doubtful), _BLOCK):
+        own, doubts, others = balls[4 * start :], doubtful[start : start + _BLOCK], 0
+        exacts, references = truth.exact[start:], truth.reference[start:]
+        residuals, ulps = truth.residual[start:], truth.ulp[start:]
+        for i in range(len(doubts)):
+            head, low, high, exponent = load(own, i)
+            factor, middle = power_of_two(exponent), (low + high) / 2
+            radius = (high - low) / 2 + abs(middle) * 2.0**-50
+            found = _plainly_rounded(head * factor, middle * factor, radius * factor, grid)
+            exacts[i], references[i], residuals[i], ulps[i], doubts[i] = found
+            is_plain = (abs(head) >= 1) & (abs(middle) <= 2.0**-52) & (radius <= share)
+            is_plain &= (exponent > grid[1] - 100) & (abs(exponent) < 500)
+            others += found[4] | (not is_plain)
+        if others:
+            for i in range(len(doubts)):
+                found = _rounded(load(own, i), grid, accuracy)
+                exacts[i], references[i], residuals[i], ulps[i], doubts[i] = found
 
 
 @compiled
-def _round_floats(
-    values: Array,
-    are_exact: Array | None,
-    grid: _Grid,
-    exacts: Array,
-    references: Array,
-    residuals: Array,
-    ulps: Array,
-    doubtful: Array,
-) -> None:
+def _round_floats(values: Array, margin: float, grid: _Grid, truth: Truth, doubtful: Array) -> None:
+    exacts, references, residuals, ulps = truth
     for i in range(len(values)):
         value = values[i]
-        head, _, _, exponent = of_float(value)
-        radius = MARGIN * abs(head) if abs(value) < np.inf else 0.0
-        ball, is_exact = (head, -radius, radius, exponent), False
-        if are_exact is not None:
-            is_exact, tiny = are_exact[i], np.copysign(1.0, value)
-            ball = pick(value == 0, (tiny, 0.0, 0.0, -1200.0 - 2.0**10), ball)
-            ball = pick(is_exact, of_float(value), ball)
-        found = _rounded(ball, grid, (2.0**-20, 2.0**-20))
+        found = _plainly_rounded(value, 0.0, margin * abs(value) if margin else 0.0, grid)
         exacts[i], references[i], residuals[i], ulps[i] = found[:4]
-        doubtful[i] = found[4] | ((not is_exact) & (not abs(ball[0]) > 0))
+        doubtful[i] = found[4] | ((margin > 0) & (value == 0))
 
 
 def _round_ratio(value: Ratio, target: FloatFormat) -> tuple[float, float, float, float]:
@@ -223,6 +245,7 @@ def _round_value(value: Value, target: FloatFormat) -> tuple[float, float, float
             exact = math.copysign(0.0, middle[0]) if is_vague else middle[0]
             residual = math.copysign(VANISHING, residual) if is_vague else middle[2]
             return exact, reference, 0.0 if touches and reference else residual, ulp
-    if reference == last[1] and width * 2**_IDENTITY_BITS < 1 and low < reference < high:
+    is_identity = value.precision > _IDENTITY_BITS and width * 2**_IDENTITY_BITS < 1
+    if is_identity and reference == last[1] and low < reference < high:
         return _round_ratio(mpq(reference), target)
     return None

@@ -8,10 +8,9 @@ import pandas as pd
 
 from workbench.ops import INPUT_NAMES
 from workbench.plots import scope
-from workbench.plots.scope import number
 from workbench.plots.style import brief_size
 from workbench.report import nans
-from workbench.tables.sweep_record import Sweep
+from workbench.tables.sweep_record import Sweep, number
 
 _WRONG_SPECIALS = ["spurious_nan", "missed_nan", "spurious_inf", "missed_inf"]
 _FLUSHES = ["flushed_input", "flushed_output"]
@@ -74,6 +73,7 @@ def of_sweeps(sweeps: Sequence[Sweep]) -> Iterator[Finding]:
 def title(run: Sweep) -> str:
     row = run.summary.iloc[0]
     parts = [f"{row['op']} in {_formats(row)}", *scope.attributes(row), scope.swept_range(run)]
+    parts += ["resumed from a checkpoint"] * bool(run.settings.get("resumed"))
     return ", ".join(filter(None, parts))
 
 

@@ -13,7 +13,7 @@ from workbench.backends import BACKENDS, as_list, prepare_runners
 from workbench.backends.webgpu import adapters
 from workbench.exceptions import BadInput, DeviceError, Unsupported
 from workbench.fixtures.checking import check
-from workbench.formats import FLOAT64, store
+from workbench.formats import store
 from workbench.measurement import measure
 from workbench.ops import Method, Op, find_op, make_call
 from workbench.report.nans import with_signalling_nans
@@ -29,7 +29,7 @@ _SURVEYED_FORMATS = ("float32", "float16")
 _SURVEYED_BACKENDS = ("numpy", "libm", "webgpu")
 # By the number of inputs. Few bins keep the page small enough to send.
 _BINS = {1: 256, 2: 32, 3: 32}
-_SAMPLES, _FLOAT64_SAMPLES = 2**18, 2**13
+_SAMPLES, _SAMPLES_IN_MPMATH = 2**18, 2**13
 
 Subject = str | os.PathLike[str] | Sweep | Op
 
@@ -114,7 +114,7 @@ def _survey(
     if not able:
         return
     if samples is None:
-        samples = _FLOAT64_SAMPLES if call.out_format == FLOAT64 else _SAMPLES
+        samples = _SAMPLES_IN_MPMATH if call.needs_mpmath else _SAMPLES
     try:
         size = {"samples": samples, "bins": _BINS[op.arity]}
         how = {"dtype": dtype, "backend": able, **options}

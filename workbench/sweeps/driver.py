@@ -18,9 +18,18 @@ from workbench.ops import Attrs, Call, FormatsLike, Method, find_op, make_call, 
 from workbench.sweeps import search as searches
 from workbench.sweeps.batches import Findings, Measurer
 from workbench.sweeps.checkpoints import Checkpoint, behaviour
-from workbench.sweeps.sampling import Exhaustive, Plan, Sampled, Span, batch_at, binned, read_spans
+from workbench.sweeps.sampling import (
+    Exhaustive,
+    Plan,
+    RangesLike,
+    Sampled,
+    Span,
+    batch_at,
+    binned,
+    read_spans,
+)
 from workbench.sweeps.summaries import summarise
-from workbench.sweeps.workers import Workers, hired
+from workbench.sweeps.workers import Workers, WorkersLike, hired
 from workbench.tables.storage.saving import versions
 from workbench.tables.sweep_record import Sweep
 
@@ -37,14 +46,14 @@ def sweep(
     compute: FormatLike | None = None,
     input_precision: FormatLike | None = None,
     contract: str | None = None,
-    over: Any = None,
+    over: RangesLike = None,
     samples: int | str | None = None,
     seed: int = 0,
     search: bool = False,
     edges: bool = False,
     max_ulp: float | None = None,
     bins: int | None = None,
-    workers: Any = None,
+    workers: WorkersLike = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     attrs: Attrs | None = None,
@@ -54,7 +63,7 @@ def sweep(
 
     contract: "wgsl" or "webnn", to count each verdict too.
     over: a closed range, or one per input. By default, every bit pattern.
-    samples: a count or "all". By default 2^20, or 2^16 where every input needs mpmath.
+    samples: a count or "all". By default 2^20, or 2^16 for an op registered in mpmath.
     search: spend as many inputs again near the largest errors of the sample.
     edges: list the ranges of each status, of errors above `max_ulp`, and of non-monotonic steps.
     bins: the most bins for each input. By default 1024, or 64 for several inputs.
@@ -80,6 +89,7 @@ def sweep(
         "bins": [span.bin_count for span in spans],
         "samples": plan.count if isinstance(plan, Sampled) else "all",
         "seed": int(seed),
+        "batch": plan.rows,
         "contract": contract,
         "edges": bool(edges),
         "max_ulp": None if max_ulp is None else float(max_ulp),

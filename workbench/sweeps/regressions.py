@@ -1,11 +1,14 @@
 """What got worse from one sweep to another."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from workbench.exceptions import BadInput
+from workbench.ops import OPS
 from workbench.tables.scoring import STATUSES
 from workbench.tables.storage import load
 from workbench.tables.sweep_record import Sweep
@@ -53,8 +56,22 @@ def _check_same_inputs(old: Sweep, new: Sweep) -> None:
             raise BadInput(
                 f"The sweeps measured different inputs: {name} was {was[name]}, and is {now[name]}."
             )
+    if now["samples"] != "all" and _batch_size(was) != _batch_size(now):
+        raise BadInput(
+            "The sweeps measured different inputs: their samples were drawn in different ways from "
+            "the same seed. Run the first again with this version and this form of the op."
+        )
     if "search" in (was["method"], now["method"]):
         raise BadInput("A search follows each kernel's own errors, so its bins cannot be compared.")
+
+
+def _batch_size(settings: Mapping[str, Any]) -> int | None:
+    """Each batch has its own random stream. Files that give no size drew float64 another way."""
+    if "batch" in settings:
+        return int(settings["batch"])
+    if "float64" in f"{settings['dtype']} {settings['out_dtype']}":
+        return None
+    return 2**17 if any(op.name == settings["op"] for op in OPS) else 2**10
 
 
 def _paired_bins(old: Sweep, new: Sweep) -> list[tuple[pd.DataFrame, pd.DataFrame]]:

@@ -9,7 +9,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from workbench.interruption import heed
 from workbench.sweeps.batches import Findings, Measurer
 from workbench.sweeps.sampling import Batch
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+WorkersLike: TypeAlias = "int | Client | None"  # a number of threads, or a cluster
 T = TypeVar("T")
 _IDLE: dict[tuple[int, int], tuple[Executor, threading.Event]] = {}
 
@@ -88,8 +92,8 @@ def _threads(count: int) -> Iterator[Executor]:
     # batch's arrays go back to the system, and their page faults cost a fifth of the time.
     np.empty(2**25 - 2**13, np.uint8)
     key = (os.getpid(), count)  # a fork has none of its parent's threads
-    stop = threading.Event()
-    pool, stop = _IDLE.pop(key, None) or (ThreadPoolExecutor(count, "sweep", heed, (stop,)), stop)
+    idle, stop = _IDLE.pop(key, None), threading.Event()
+    pool, stop = idle or (ThreadPoolExecutor(count, "sweep", heed, (stop,)), stop)
     _IDLE.clear()  # those threads end, and leave their heaps to these
     try:
         yield pool

@@ -68,7 +68,7 @@ def error_table(
             mark_flushed_inputs(errors_of(n), call, operands, columns["result"][n])
             if has_magnitude:
                 scaled = (columns[name][n] for name in _SCALED)
-                scale_into(*scaled, magnitude, truth.exact, columns["abs_error"][n])
+                scale_into(*scaled, magnitude, truth.exact, errors_of(n))
 
     flat: dict[str, Any] = {name: values.ravel() for name, values in columns.items()}
     if has_magnitude:

@@ -14,7 +14,7 @@ from workbench.tables.scoring import Errors, Status
 
 
 def mark_flushed_inputs(errors: Errors, call: Call, inputs: Sequence[Array], result: Array) -> None:
-    """The result is widened. A tensor op is tried with all of an input's subnormals gone at once."""
+    """The result is widened. A tensor op is tried with all an input's subnormals gone at once."""
     if not call.op.is_elementwise:
         inputs = list(map(as_plain, inputs))
     subnormal = [each.is_subnormal(x) for each, x in zip(call.formats, inputs, strict=True)]
@@ -29,7 +29,7 @@ def mark_flushed_inputs(errors: Errors, call: Call, inputs: Sequence[Array], res
 
     for size in range(1, len(positions) + 1):
         for chosen in combinations(positions, size):
-            rows = np.flatnonzero(np.logical_and.reduce([is_open, *map(reached.get, chosen)]))
+            rows = np.flatnonzero(np.logical_and.reduce([is_open, *(reached[n] for n in chosen)]))
             if len(rows):
                 due, got = _flushed_reference(call, inputs, chosen, rows), result[rows]
                 rows = rows[(due == got) | (np.isnan(due) & np.isnan(got))]

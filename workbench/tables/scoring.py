@@ -72,14 +72,14 @@ def _score_integers(
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def scale_into(
-    conditions: Array, scaled_errors: Array, magnitudes: Array, exacts: Array, abs_errors: Array
+    conditions: Array, scaled_errors: Array, magnitudes: Array, exacts: Array, errors: Errors
 ) -> None:
     """Set each output's size, and its error, against its sum of magnitudes."""
     for i in range(len(exacts)):
-        size, error = abs(exacts[i]), abs_errors[i]
-        magnitude = magnitudes[i] if magnitudes[i] > size else size
+        size, magnitude, error = abs(exacts[i]), magnitudes[i], errors.abs_error[i]
         conditions[i] = magnitude / size if magnitude > size else 1.0
-        scaled_errors[i] = error / magnitude if 0 < error < np.inf else error
+        scaled = error / magnitude if error < np.inf else error
+        scaled_errors[i] = scaled if magnitude > size else errors.rel_error[i]
 
 
 @numba.njit(inline="always")

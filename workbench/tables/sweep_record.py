@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.formats import find_format, from_ranks
+from workbench.ops import INPUT_NAMES
 from workbench.tables.scoring import STATUSES
 
 _BARS, _BAR_HEIGHT = 64, 20
@@ -26,14 +28,27 @@ class Sweep:
         return "\n".join([self.brief().to_string(index=False), *self.notes])
 
     @property
+    def limits(self) -> str:
+        """Such as "x from 1.5 to 1.6". Empty where every bit pattern was in range."""
+        ranks, parts = self.settings["ranks"], []
+        names = self.summary.dtype.iloc[0].split(",") * len(ranks)  # one name stands for all
+        for name, source, ends in zip(INPUT_NAMES, map(find_format, names), ranks, strict=False):
+            if list(ends) != [0, 2**source.bits - 1]:
+                values = source.widen(from_ranks(np.array(ends, np.uint64), source)).tolist()
+                low, high = (number(each, source.name) for each in values)
+                parts.append(f"{name} from {low} to {high}")
+        return " and ".join(parts)
+
+    @property
     def notes(self) -> list[str]:
         """What to say wherever the figures are shown."""
-        if not (resumed := self.settings.get("resumed")):
-            return []
-        return [
-            f"Resumed from a checkpoint: the findings of {resumed['batches']:,} of "
-            f"{resumed['of']:,} batches are from an earlier run."
-        ]
+        notes = [f"The figures are for {self.limits}."] if self.limits else []
+        if resumed := self.settings.get("resumed"):
+            notes.append(
+                f"Resumed from a checkpoint: the findings of {resumed['batches']:,} of "
+                f"{resumed['of']:,} batches are from an earlier run."
+            )
+        return notes
 
     def _repr_html_(self) -> str:
         """A line for each backend and kernel, with the shape of its errors across the inputs."""
@@ -66,6 +81,13 @@ class Sweep:
         """The summary without the statuses that never occur."""
         unseen = [name for name in STATUSES if not self.summary[name].any()]
         return self.summary.drop(columns=unseen)
+
+
+def number(value: Any, dtype: str) -> str:
+    """With just enough digits to name the value."""
+    is_short = all(find_format(name).bits <= 32 for name in dtype.split(","))
+    is_short &= isinstance(value, float) and not np.isnan(value)
+    return str(np.float32(value) if is_short else value)
 
 
 class _Markup(str):

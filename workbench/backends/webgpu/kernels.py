@@ -1,7 +1,7 @@
 """`wgsl`: a user's WGSL as a kernel."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from workbench.exceptions import BadInput, unknown_name
 from workbench.ops import INPUT_NAMES
 
 Place = str | int | Slot  # a variable's name, a binding of group 0, or a group and a binding
+Workgroups = int | Sequence[int]
 
 
 def wgsl(
@@ -21,7 +22,7 @@ def wgsl(
     name: str | None = None,
     *,
     bindings: Mapping[str, Place] | None = None,
-    workgroups: Any = None,
+    workgroups: Workgroups | Callable[..., Workgroups] | None = None,
     uniforms: Mapping[Place, Any] | None = None,
     entry_point: str | None = None,
     constants: Mapping[str, float] | None = None,

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
-from workbench.formats import Array, from_ranks
+from workbench.formats import FLOAT64, Array, from_ranks
 from workbench.ops import Op
 from workbench.sweeps.sampling.probes import probe_ranks
 from workbench.sweeps.sampling.spans import Span, bins_at
@@ -97,31 +98,68 @@ class Sampled:
         if number == 0:
             return batch_at(self.spans, self._probes)
         ranks = self.draw((number - 1) * self.rows, min(number * self.rows, self.count))
+        if len(self.spans) == 1 and self._is_stratified:
+            return _ascending_batch(self.spans[0], ranks[0], self._probes[0])
         is_probe = np.ones(len(ranks[0]), bool)
         for own, probes in zip(ranks, self._probes, strict=True):
             distinct = np.unique(probes)
             is_probe &= distinct.take(np.searchsorted(distinct, own), mode="clip") == own
         return batch_at(self.spans, [each[~is_probe] for each in ranks])
 
+    @property
+    def _total(self) -> int:
+        return math.prod(span.size for span in self.spans)
+
+    @property
+    def _is_stratified(self) -> bool:
+        """Otherwise the inputs are too many to number, or there are no stretches."""
+        return 1 < self.count <= self._total <= 2**64
+
     def draw(self, start: int, stop: int) -> list[Array]:
         """The ranks of the samples with these numbers."""
         random = np.random.default_rng([self.seed, start])
-        total = math.prod(span.size for span in self.spans)
-        if total > 2**64 or not 1 < self.count <= total:  # too many to number, or no stretches
+        if not self._is_stratified:
             return [
                 random.integers(span.first, span.last, stop - start, np.uint64, endpoint=True)
                 for span in self.spans
             ]
-        width, spare = divmod(total, self.count)
-        numbers = np.arange(start, stop + 1, dtype=np.uint64)
-        edges = numbers * width + numbers * spare // self.count
-        flat = edges[:-1] + random.integers(np.diff(edges), dtype=np.uint64)
-        ranks = []
+        width, spare = divmod(self._total, self.count)
+        edges = np.uint64(width), *divmod(start * spare, self.count), spare, self.count
+        # One bound is drawn four times as fast, and leaves out only one rank of a huge stretch.
+        if not spare or (width > 2**24 and self.spans[0].format == FLOAT64):
+            flat = random.integers(width, size=stop - start, dtype=np.uint64)
+        else:
+            ends = _plus_edges(np.zeros(stop - start + 1, np.uint64), start, *edges)
+            flat = random.integers(np.diff(ends), dtype=np.uint64)
+        flat, ranks = _plus_edges(flat, start, *edges), []
         for span in self.spans[:0:-1]:
             # A whole 64-bit span leaves room for only one value of the others.
             flat, own = np.divmod(flat, span.size) if span.size < 2**64 else (flat * 0, flat)
             ranks.append(own + span.first)
-        return [flat + self.spans[0].first, *reversed(ranks)]
+        return [np.add(flat, self.spans[0].first, out=flat), *reversed(ranks)]
+
+
+@numba.njit(cache=True, nogil=True)
+def _plus_edges(
+    offsets: Array, start: int, width: np.uint64, whole: int, rest: int, spare: int, count: int
+) -> Array:
+    """Stretch n begins at `n * width + n * spare // count`. That quotient is carried along."""
+    for i in range(len(offsets)):
+        offsets[i] += np.uint64(start + i) * width + np.uint64(whole)
+        rest += spare
+        whole, rest = whole + (rest >= count), rest - (count if rest >= count else 0)
+    return offsets
+
+
+def _ascending_batch(span: Span, ranks: Array, left_out: Array) -> Batch:
+    places = ranks.searchsorted(left_out).clip(max=len(ranks) - 1)
+    firsts = replace(span, first=int(ranks[0]), last=int(ranks[-1])).bin_ends()[0]
+    if len(found := places[ranks[places] == left_out]):
+        ranks = np.delete(ranks, found)
+    starts = np.append(ranks.searchsorted(firsts), len(ranks))
+    is_used = np.diff(starts) > 0
+    inputs, bins = [from_ranks(ranks, span.format)], span.bins_of(firsts)[is_used]
+    return Batch(inputs, starts[np.append(is_used, True)], bins)
 
 
 Plan = Exhaustive | Sampled

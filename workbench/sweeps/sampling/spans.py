@@ -11,6 +11,9 @@ import numpy as np
 from workbench.exceptions import BadInput
 from workbench.formats import FLOAT64, Array, FloatFormat, Format, from_ranks, store, to_ranks
 
+RangeLike = Sequence[float | str] | None  # (low, high), or every bit pattern
+RangesLike = RangeLike | Sequence[RangeLike]  # one for all the inputs, or one for each
+
 
 @dataclass(frozen=True)
 class Span:
