@@ -8,12 +8,25 @@ from hypothesis import settings
 from workbench.backends import BACKENDS
 from workbench.backends.webgpu import adapters
 from workbench.exceptions import DeviceError, Unsupported
+from workbench.ops.catalogue import REGISTERED
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.register_profile("fuzz", max_examples=2000, deadline=None, database=None)
 settings.load_profile("repeatable")
 
 WARN_OF_ENCODINGS = "PYTHONWARNDEFAULTENCODING"
+
+
+class OwnCatalogue:
+    """A plugin, since the fixtures of this file do not reach the package's doctests."""
+
+    @pytest.fixture(autouse=True)
+    def own_catalogue(self):
+        """Other tests walk the catalogue, and must not meet the ops that this one registers."""
+        before = dict(REGISTERED)
+        yield
+        REGISTERED.clear()
+        REGISTERED.update(before)
 
 
 def pytest_configure(config):
@@ -24,6 +37,7 @@ def pytest_configure(config):
     ours = "|".join(["workbench", *(each.stem for each in Path(__file__).parent.glob("*.py"))])
     config.addinivalue_line("filterwarnings", rf"error::EncodingWarning:({ours})\b")
     os.environ.pop(WARN_OF_ENCODINGS, None)  # or libraries would warn in the tests' own children
+    config.pluginmanager.register(OwnCatalogue())
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -13,7 +13,6 @@ from test_sweeps import assert_same_sweep
 
 import workbench as wb
 from workbench.cli import main
-from workbench.ops import catalogue
 from workbench.sweeps.batches import Measurer
 
 OPTIONS = {"over": (0.001, 100), "samples": "all", "edges": True}
@@ -123,10 +122,7 @@ def test_a_pass_does_not_outlive_a_change_in_what_the_kernel_calls(kind, tmp_pat
     assert wb.sweep("neg", **options).summary.inexact[0] == 1
 
 
-def test_a_pass_does_not_outlive_a_change_in_a_registered_op(tmp_path, monkeypatch):
-    monkeypatch.setattr(catalogue, "OPS", list(catalogue.OPS))
-    monkeypatch.setattr(catalogue, "_NAMES", dict(catalogue._NAMES))
-
+def test_a_pass_does_not_outlive_a_change_in_a_registered_op(tmp_path):
     def run(odd_one):
         helper = f"def helper(x): return x if x == {odd_one} else -x"
         exec(f"import mpmath\n{helper}\ndef exact(x): return mpmath.mpf(helper(x))", names := {})
@@ -138,6 +134,19 @@ def test_a_pass_does_not_outlive_a_change_in_a_registered_op(tmp_path, monkeypat
     assert_resumed(run(1000), first)
     with pytest.raises(wb.BadInput, match="the op's digest was"):
         run(2.71875)
+
+
+def test_a_checkpoint_follows_the_ops_that_a_definition_names(tmp_path):
+    def run(factor, other):
+        wb.register_op(other, definition=lambda xp, x: x)
+        wb.register_op("inner", definition=lambda xp, x: factor * x)
+        wb.register_op("outer", definition=lambda xp, x: -xp.inner(x))
+        return wb.sweep("outer", dtype="f16", checkpoint=tmp_path / "progress")
+
+    first = run(2, "one")
+    assert_resumed(run(2, "another"), first)
+    with pytest.raises(wb.BadInput, match="the op's digest was"):
+        run(4, "one")
 
 
 def test_a_pass_does_not_outlive_a_change_in_the_workbench(tmp_path, monkeypatch):
@@ -201,11 +210,21 @@ def test_a_cluster_resumes_what_threads_began(client, tmp_path):
     assert_resumed(wb.sweep("neg", backend=np.negative, workers=client, **options), first)
 
 
+@pytest.mark.parametrize("name", ["inner", "outer"])
+def test_a_cluster_sweeps_registered_ops(name, client):
+    lock = threading.Lock()  # cannot be pickled, and need not be
+    wb.register_op("unused", definition=lambda xp, x: x * lock.locked())
+    wb.register_op("inner", lambda mp, x: mp.exp(x) - 1, formula=lambda xp, x: xp.expm1(x))
+    wb.register_op("outer", definition=lambda xp, x, gain=2.0: gain * xp.inner(x))
+    options = {"dtype": "float16", "over": (1, 1.25), "samples": "all"}
+    assert_same_sweep(wb.sweep(name, workers=client, **options), wb.sweep(name, **options))
+
+
 def test_unlike_workers_are_reported(client):
     def pretend():
-        from workbench.sweeps import surveying
+        from workbench.sweeps import batches
 
-        surveying.processor_name = lambda: "another"
+        batches.processor_name = lambda: "another"
 
     client.wait_for_workers(2)
     client.run(pretend, workers=list(client.nthreads())[:1])

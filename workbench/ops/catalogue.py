@@ -1,6 +1,6 @@
 """Every op, by name."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -57,6 +57,15 @@ def add_op(op: Op) -> None:
     if _key(op.name) in _NAMES and (taken := built_in(op.name)).definition is None:
         raise BadInput(f"{op.name} names the primitive {taken.name}; choose another name.")
     REGISTERED[_key(op.name)] = op
+
+
+def scope_for(name: str, words: Collection[str]) -> dict[str, Op]:
+    """The registered ops that code with these words can name. An op never names its old self.
+
+    The others stay out, so that they neither travel with it to Dask nor outdate its checkpoints.
+    """
+    keys = REGISTERED.keys() if "getattr" in words else set(map(_key, words))
+    return {key: REGISTERED[key] for key in sorted(keys & REGISTERED.keys() - {_key(name)})}
 
 
 def all_ops() -> list[Op]:

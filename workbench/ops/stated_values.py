@@ -17,6 +17,16 @@ def with_stated_values(
     op: Op, domain: Any, special: Mapping[Any, float], screen: Callable[..., Array] | None
 ) -> Op:
     name, arity = op.name, op.arity
+    if not op.is_elementwise:
+        raise BadInput(
+            f"domain=, special= and screen= are for elementwise ops, and {name} is not one."
+        )
+    if not isinstance(special, Mapping):
+        raise BadInput(
+            f"special= maps inputs to values, as {{0: 1}} does, and {special!r} does not."
+        )
+    if screen is not None and not callable(screen):
+        raise BadInput(f"screen= takes a function of float64 arrays, not {screen!r}.")
     ranges = store((-math.inf, math.inf) if domain is None else domain, FLOAT64)
     if ranges.shape not in [(2,), (arity, 2)] or not (ranges[..., 0] <= ranges[..., 1]).all():
         raise BadInput(f"domain= takes (low, high), or one such range per input, not {domain!r}.")

@@ -15,6 +15,7 @@ from workbench.references.in_intervals import InIntervals
 
 # A central difference over this share of the input. It stays tiny beside a period of sin too.
 _STEP_BITS = 100
+_NEGLIGIBLE, _FAR = mpq(1, 2**500), 2**30_000
 
 
 def value_at(call: Call, point: Sequence[Value], precision: int) -> Ratio | float:
@@ -24,7 +25,11 @@ def value_at(call: Call, point: Sequence[Value], precision: int) -> Ratio | floa
         rung = InIntervals(precision)
         value = rung.lifted(rung.evaluate(call.graph, inputs)).item()
     if isinstance(value, Interval):
-        return sum(value.inner_ratios()) / 2
+        low, high = value.inner_ratios()
+        # A wide interval has no digits to give, unless it is outside every format.
+        is_narrow = (high - low) * 2 ** (precision // 2) < max(abs(low), _NEGLIGIBLE)
+        is_far = low * high > 0 and min(abs(low), abs(high)) > _FAR
+        return (low + high) / 2 if is_narrow or is_far else math.nan
     return math.nan if value is None else value
 
 
@@ -57,7 +62,7 @@ def _at(call: Call, inputs: list[float]) -> float:
 
     if isinstance(value := at(-1, mpq(1)), float):
         return math.inf if math.isinf(value) and any(inputs) else math.nan
-    if not mpq(1, 2**30_000) < abs(value) < 2**30_000 and value:  # past what a rational follows
+    if not mpq(1, _FAR) < abs(value) < _FAR and value:  # past what a rational follows
         return math.nan
     change = mpq(0)
     for position in np.flatnonzero(inputs).tolist():
