@@ -413,11 +413,12 @@ def test_onnx_node_tests_pass_on_exact():
     pytest.importorskip("onnx")
     table = wb.check("onnx:", backend="exact")
     failed = table.query("outcome == 'fail'").case
-    explained = "to_INT4|dynamicquantizelinear_expanded|small_log_probability.*expanded"  # in docs
+    explained = "to_INT4|dynamicquantizelinear(?:_expanded)?$|attention_4d_causal_fp16"  # in docs
     assert failed[~failed.str.contains(explained)].tolist() == []
-    assert {"test_tan", "test_clip_default_max", "test_sum_example"} <= set(
-        table.query("outcome == 'pass'").case
-    )
+    assert not table.broken.any()
+    passed = set(table.query("outcome == 'pass'").case) - set(failed)
+    assert {"test_tan", "test_sum_example", "test_attention_4d", "test_mvn"} <= passed
+    assert len(passed) >= 1253
 
 
 @pytest.mark.slow

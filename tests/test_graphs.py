@@ -146,6 +146,13 @@ def test_an_error_that_no_step_makes_alone_is_said_to_build_up(tmp_path):
     assert "built up over several steps, and passed half at the identity that gives 't5'" in reason
 
 
+def test_a_nan_inside_a_graph_is_no_overflow(tmp_path):
+    path = chain(tmp_path, {"x": [1]}, [("neg", "t", "x"), ("neg", "y", "t")], [1])
+    row = wb.check(path, backend=lambda x: -np.sqrt(-x)).iloc[0]
+    assert row.cause == "NaN where a number is due"
+    assert row.reason.endswith("it began at the neg that gives 't', with nan for -1")
+
+
 def test_a_cancellation_is_traced_to_the_rounding_before_it(tmp_path):
     nodes = [("add", "sum", "small", "large"), ("sub", "y", "sum", "large")]
     path = chain(tmp_path, {"small": [0.25], "large": [1024]}, nodes, [0.25], "float16")
@@ -154,27 +161,30 @@ def test_a_cancellation_is_traced_to_the_rounding_before_it(tmp_path):
     assert reason.endswith("it began at the add that gives 'sum', with 1024 for 1024.25")
 
 
-@pytest.mark.parametrize("last", ["neg", "reduceMax"])
-def test_a_long_chain_frees_its_intermediates(tmp_path, last):
+@pytest.mark.parametrize(("last", "outcome"), [("neg", "pass"), ("reduceMax", "fail")])
+def test_a_long_chain_frees_its_intermediates(tmp_path, last, outcome):
+    """They would take 400 MB. The search for a failure's origin must not keep them either."""
+
     def peak(length, size):
         nodes = [("add", f"t{n + 1}", f"t{n}", "one") for n in range(length)]
         nodes.append((last, "y", f"t{length}"))
-        inputs = {"t0": operand(1, shape=[size]), "one": [1]}
+        inputs = {"t0": operand(1, shape=[size]), "one": [1 if outcome == "pass" else 0.1]}
         path = chain(tmp_path, inputs, nodes, [0])
         (test,) = json.loads(path.read_text(encoding="utf-8"))
-        due = (-1 - length, [size]) if last == "neg" else (1 + length, [])
+        due = (-1 - length, [size]) if last == "neg" else (1 + length / 10, [])
         test["graph"]["expectedOutputs"]["y"]["data"] = due[0]
         test["graph"]["expectedOutputs"]["y"]["descriptor"]["shape"] = due[1]
         path.write_text(json.dumps([test]), encoding="utf-8")
         tracemalloc.start()
         try:
-            assert wb.check(path, contract=None).outcome[0] == "pass"
-            return tracemalloc.get_traced_memory()[1]
+            return wb.check(path).outcome[0], tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
     peak(3, 8)  # which imports and compiles
-    assert peak(100, 2**20) < (40e6 if last == "neg" else 100e6)
+    found, most = peak(100, 2**20)
+    assert found == outcome
+    assert most < (40e6 if last == "neg" else 200e6)
 
 
 def test_an_unresolved_reference_does_not_hide_other_cases(tmp_path):

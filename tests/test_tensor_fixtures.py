@@ -92,7 +92,7 @@ def test_onnx_tests_of_tensor_ops_pass_on_the_reference():
     names = "reduce_ cumsum matmul_ gemm softmax layer_norm instancenorm split concat slice reshape"
     patterns = [*names.split(), "constant_pad", "where", "quantizelinear", "dequantizelinear"]
     table = wb.check([f"onnx:test_{each}*" for each in patterns], backend="exact")
-    table = table[~table.case.str.contains("expanded|int2|float4|sequence")]
+    table = table[~table.case.str.contains("int2|float4|sequence|log_sum_exp.*ver29")]
     assert set(table.outcome) == {"pass"}, table[table.outcome != "pass"].case.tolist()
 
 

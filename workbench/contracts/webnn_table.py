@@ -83,7 +83,7 @@ def _prepare(call: Call, _: Method) -> Bounder:
         reference = find_reference(call, operands)
         wide = target.widen(reference)
         if isinstance(target, IntegerFormat):
-            steps = call.op.name == "quantize_linear"
+            steps = int(call.op.name == "quantize_linear")
             return Bounds(wide - steps, wide + steps)
         amount = tolerance.float32 if target == FLOAT32 else tolerance.float16
         if isinstance(tolerance, Absolute):

@@ -1,6 +1,6 @@
 """An ONNX model as tensors and nodes. The onnx package converts it and expands its functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
@@ -24,7 +24,7 @@ def read_model(model: Any, fed: Mapping[str, Tensor]) -> tuple[dict[str, Tensor]
     """Every tensor that no node computes, and the nodes, still in ONNX's terms."""
     try:
         graph = _expanded(_upgraded(_without_own_functions(_with_shapes(model, fed)))).graph
-    except (RuntimeError, *_errors()) as error:
+    except _errors() as error:
         reason = str(error).strip().rpartition("failed: ")[2]
         raise Unsupported(f"The onnx package cannot convert or expand it: {reason}") from None
     tensors = {each.name: read_tensor(each, is_constant=True) for each in graph.initializer}
@@ -56,9 +56,10 @@ def _plain(value: Any) -> Any:
         raise BadInput(f"A tensor is damaged: {error}.") from None
 
 
-def _errors() -> Sequence[type[Exception]]:
+def _errors() -> tuple[type[Exception], ...]:
     onnx = onnx_package()
     return (
+        RuntimeError,
         onnx.checker.ValidationError,
         onnx.shape_inference.InferenceError,
         onnx.version_converter.ConvertError,
