@@ -337,6 +337,11 @@ def test_elementwise_numpy_is_let_through():
     assert wb.reference("mine", [3, -3]).tolist() == [7, -1]
 
 
+def test_a_float_that_only_decides_is_let_through():
+    wb.register_op("mine", lambda x: 7 if math.isinf(x) else x - math.floor(x))
+    assert wb.reference("mine", [3, 3.25, INF]).tolist() == [0, 0.25, 7]
+
+
 def test_it_is_a_step_of_definitions():
     wb.register_op("mine", lambda mp, x, y: mp.digamma(x) * y)
     wb.register_op("outer", definition=lambda xp, x: xp.mine(x / 3, 2))
@@ -409,6 +414,8 @@ def test_mpmath_has_the_names_that_the_hooks_list():
         ("mine", lambda mp: 1, "one to three inputs"),
         ("mine", lambda x: math.exp(x), "Python float"),
         ("mine", lambda xp, x: x, "pass it as definition="),
+        ("mine", lambda x: x * math.erf(x), "Python float"),
+        ("mine", lambda mp, x: mp.mpf(np.exp(float(x))), "Python float"),
         ("mine", lambda x: None, "not a number"),
         ("mine", lambda mp, x: mp.exq(x), r"mine\(0.7\) raised AttributeError"),
     ],

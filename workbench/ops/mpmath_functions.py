@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,6 +39,9 @@ _ELEMENTWISE_IN_NUMPY = (np.where, np.clip, np.polyval, np.real, np.imag)
 _USE_A_DEFINITION = (
     "An mpmath function gets one element at a time. For an op over axes, pass definition=, "
     "such as lambda xp, x: x - xp.mean(x, axis=-1, keepdims=True)."
+)
+_NO_FLOATS = (
+    "a Python float, which has only 53 bits. Use mpmath's functions, not those of math or NumPy."
 )
 # From this precision on, a zero whose sign does not show is +0.
 _SIGN_BITS = 2560
@@ -217,10 +220,7 @@ def _as_number(value: Any) -> Real:
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value.item()
     if isinstance(value, float) and abs(store(value, FLOAT32).item() - value) > 0:
-        raise _Faulty(
-            "returned a Python float, which has only 53 bits. "
-            "Use mpmath's functions, not those of math or NumPy."
-        )
+        raise _Faulty(f"returned {_NO_FLOATS}")
     try:
         number = mpmath.mpmathify(value)
     except (TypeError, ValueError):
@@ -238,24 +238,30 @@ def _in_numpy(_: Real, function: Any, types: Any, arguments: Any, options: Any) 
 def _probe(user: UserFunction, parameters: tuple[float, ...]) -> None:
     """Refuse a function that works in floats, or mixes elements. Other errors may be its domain."""
 
-    def outcome(*inputs: Any) -> Any:
+    def outcome(inputs: Sequence[Any], float_error: float = 0.0) -> Any:
         try:
-            return Run()(lambda: user(*inputs, *map(mpmath.mpf, parameters)))
+            return Run(float_error=float_error)(lambda: user(*inputs, *map(mpmath.mpf, parameters)))
         except (_Faulty, CancelledError):
             raise
         except Exception:
             return mpmath.nan
 
+    def differ(first: Iterable[Real], second: Iterable[Real]) -> bool:
+        pairs = zip(first, second, strict=True)
+        return any(abs(a - b) > abs(a) * 2.0**-SHORT_BITS for a, b in pairs)
+
     with hooked(2 * SHORT_BITS):
         probes = np.array([mpmath.mpf(each) for each in _PROBES], object)
         columns = [probes / (n + 1) for n in range(user.arity)]
+        rows = list(zip(*columns, strict=True))
         try:
             with seen_by_numpy(_in_numpy):
-                singly = [_as_number(outcome(*row)) for row in zip(*columns, strict=True)]
+                singly = [_as_number(outcome(row)) for row in rows]
+            if differ(singly, (_as_number(outcome(row, 2.0**-40)) for row in rows)):
+                raise _Faulty(f"computes with {_NO_FLOATS}")
+            together = outcome(columns)
+            is_like = isinstance(together, np.ndarray | mpmath.mpf)
+            if is_like and differ(singly, np.resize(together, len(rows))):
+                raise _Faulty(f"mixes the elements of an array. {_USE_A_DEFINITION}")
         except _Faulty as fault:
             raise BadInput(f"{user.name} {fault}") from None
-        together = outcome(*columns)
-        if isinstance(together, np.ndarray | mpmath.mpf) and np.size(together) in (1, len(probes)):
-            pairs = zip(singly, np.resize(together, len(probes)), strict=True)
-            if any(abs(a - b) > abs(a) * 2.0**-SHORT_BITS for a, b in pairs):
-                raise BadInput(f"{user.name} mixes the elements of an array. {_USE_A_DEFINITION}")

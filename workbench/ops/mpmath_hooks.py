@@ -45,6 +45,7 @@ class Run:
     flip: bool = False
     patience: int = 0  # after so many operations it rounds to nearest, so that iterations converge
     fineness: int = 1  # the context's precision is multiplied by this
+    float_error: float = 0.0  # put into each conversion to a Python float, relatively
 
     count: int = 0
     results: list[Real] = field(default_factory=list)
@@ -168,6 +169,10 @@ def _to_int(run: Run, function: Function, *arguments: Any) -> Any:
     return _within_reach(run, partial(_staircase, run, function), *arguments)
 
 
+def _to_float(run: Run, function: Function, *arguments: Any) -> float:
+    return float(function(*arguments) * (1 + run.float_error))
+
+
 def _sqrt(run: Run, function: Function, x: End, *rounding: Any) -> End:
     if x[0] and x[1] and run.vanishing is not None and x[2] + x[3] < run.vanishing:
         return mpf_neg(function(mpf_neg(x), *rounding))  # as the root of -0 is -0
@@ -249,7 +254,7 @@ def _hooks() -> Iterator[tuple[Any, str, Function]]:
     """Each with the object and the attribute that it replaces."""
     found: dict[Any, dict[str, Function]] = {ctx_mp_python: {"mpf_pow": _power, "mpf_sum": _sum}}
     found[ctx_mp_python] |= dict.fromkeys(["mpf_mod", "mpc_pow"], _within_reach)
-    found[ctx_mp_python]["to_int"] = _to_int
+    found[ctx_mp_python] |= {"to_int": _to_int, "to_float": _to_float}
     found[libmp] = found[libmp.libmpc] = {"mpf_atan2": _atan2}
     for module, hooks in found.items():
         yield from ((module, x, _during_runs(hooks[x], getattr(module, x))) for x in hooks)
