@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from oracle import FUNCTIONS, SAME_NAME
 
 HEADLINE, RANGE = ("exp", "log", "sin", "tan", "tanh"), (0.01, 10.0)
-SAMPLES, CHUNK, ROWS, PEER_ROWS = 2**23, 2**13, 1_000_000, 10_000
+SAMPLES, CHUNK, ROWS, PEER_ROWS = 2**25, 2**13, 1_000_000, 10_000
 IN_MPFR = (
     *SAME_NAME.split(),
     *("abs", "neg", "add", "sub", "mul", "div", "pow", "min", "max", "sign", "rsqrt"),
@@ -26,13 +26,16 @@ IN_MPFR = (
 
 
 def long_double(function):
-    """The largest error against long double, unchecked, in chunks that stay in the cache."""
+    """The largest error against long double, unchecked, in chunks that stay in the cache.
+
+    Like a sweep, it draws one input from each of many equal stretches of bit patterns.
+    """
     first, last = np.array(RANGE).view(np.int64)
     step, largest = (last - first) // SAMPLES, 0.0
     ramp, (x, result, binade) = first + step * np.arange(CHUNK), np.empty((3, CHUNK))
-    exact = np.empty(CHUNK, np.longdouble)
+    exact, random = np.empty(CHUNK, np.longdouble), np.random.default_rng(0)
     for start in range(0, SAMPLES, CHUNK):
-        np.add(ramp, start * step, out=x.view(np.int64))
+        np.add(ramp, random.integers(start * step, (start + 1) * step, CHUNK), out=x.view(np.int64))
         function(x, out=result)
         exact[:] = x
         x[:] = np.subtract(result, function(exact, out=exact), out=exact)
@@ -52,7 +55,7 @@ def sweeps(card, ops):
     ratios = []
     for op in ops or HEADLINE:
         sweep = partial(wb.sweep, op, progress=False, **options)
-        ours, theirs = best_times(sweep, partial(long_double, getattr(np, op)), repeats=5) / SAMPLES
+        ours, theirs = best_times(sweep, partial(long_double, getattr(np, op)), repeats=3) / SAMPLES
         ratios.append(theirs / ours)
         print(f"{op:5} {ours * 1e9:5.1f} ns, long double {theirs * 1e9:5.1f} ns: {ratios[-1]:.2f}")
     expect_mean(card, ratios, 2)

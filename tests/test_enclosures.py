@@ -13,13 +13,14 @@ from graph_oracle import Exact, Span, lift
 from mpmath import libmp
 from values import ELEMENTWISE_OPS, op_id, random_bits
 
-from workbench.numerics import elementary, products
+from workbench.numerics import elementary, products, rough_balls
 from workbench.numerics.balls import Ball
 from workbench.numerics.exact_sums import dot_rows, sum_rows
 from workbench.numerics.intervals import Interval
 from workbench.ops import find_op, make_call
 from workbench.references.in_balls import InBalls
 from workbench.references.in_intervals import InIntervals
+from workbench.references.in_rough_balls import InRoughBalls
 
 INF, TINY = math.inf, 2.0**-1022
 EDGES = (0.0, -0.0, INF, -INF, math.nan)
@@ -256,6 +257,51 @@ def test_exp_past_the_range_of_mpfr():
         assert first < argument < last
 
 
+# Float64 balls
+
+
+def of_rough(values):
+    def one(middle, radius):
+        if math.isnan(radius):
+            return None
+        if not radius:
+            return lift(middle)
+        with g.context(precision=2200):
+            return Span(mpfr(middle) - radius or mpfr(0), mpfr(middle) + radius or mpfr("-0"))
+
+    return [one(each.real, each.imag) for each in values.astype(complex).ravel().tolist()]
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "div", "min", "max", "exp", "log", "gelu"])
+@pytest.mark.parametrize("count", COUNTS)
+def test_ops_on_rough_balls(name, count):
+    op = find_op(name)
+    operands = list(map(rough_balls.of_balls, some_balls(name, 200 * count * op.arity, op.arity)))
+    claims = of_rough(InRoughBalls().apply(make_call(op, "float32"), operands))
+    assert_sound(name, list(map(of_rough, operands)), claims, least_known=0.2)
+
+
+@pytest.mark.parametrize("combine", ["add", "min", "max"])
+@pytest.mark.parametrize("count", COUNTS)
+def test_reductions_of_rough_balls(combine, count):
+    operands = list(map(rough_balls.of_balls, some_balls(combine, 300 * count, 2)))
+    claims = of_rough(InRoughBalls().reduce(combine, np.stack(operands, axis=1)))
+    assert_sound(combine, list(map(of_rough, operands)), claims, least_known=0.2)
+
+
+@pytest.mark.parametrize("count", COUNTS)
+def test_a_rough_ball_holds_the_ball_that_it_came_from(count):
+    (balls,) = some_balls("rough", 600 * count, 1)
+    claims = of_rough(rough_balls.of_balls(balls))
+    assert_sound("identity", [of_balls(balls)], claims, least_known=0.5)
+
+
+def test_rough_exp_keeps_within_half_its_radius():
+    x = np.random.default_rng(0).uniform(-1, 1, 20_000) * np.tile([0.4, 600], 10_000)
+    found = rough_balls.exp(rough_balls.parts(x)).reshape(-1, 2).tolist()
+    assert max(abs(g.exp(mpfr(a)) - y) / r for a, (y, r) in zip(x, found, strict=True)) < 0.5
+
+
 # Sums and products
 
 
@@ -303,9 +349,9 @@ def test_products_of_floats(dtype, count):
         outputs = np.arange(side**2)
         pairs = np.divmod(outputs, side)
         values = [exact_dot(a[i], b[j]) for i, j in zip(*pairs, strict=True)]
-        heads, radii, _ = products.in_float64(a, b)
-        found = dot_rows(a, b, *pairs), products.exactly(a, b, outputs, *pairs)
-        held += [count_held(each, values) for each in (*found, Ball.around(heads, 0.0, radii))]
+        rough = rough_balls.as_balls(products.roughly(a, b)[0])
+        found = dot_rows(a, b, *pairs), products.exactly(a, b, outputs, *pairs), rough
+        held += [count_held(each, values) for each in found]
         total += len(values)
     assert (held > 0.3 * total).all()
 
@@ -316,12 +362,11 @@ def test_rough_products_of_balls(exact_side, count):
     random, held = Random(0), 0
     for seed in range(100 * count):
         balls = some_balls(seed, 2, 2)
-        given = [each.packed[None] for each in balls]
+        given = [rough_balls.of_balls(each)[None] for each in balls]
         if exact_side is not None:
             given[exact_side] = np.array([[a_float(random), a_float(random)]])
             balls[exact_side] = Ball.of(given[exact_side])
-        heads, radii, _ = products.in_float64(*given)
-        (claim,) = of_balls(Ball.around(heads, 0.0, radii))
+        (claim,) = of_rough(products.roughly(*given)[0])
         if claim is not None:
             for _ in range(8):
                 a, b = (

@@ -1,6 +1,7 @@
 """Every format, by name."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -55,7 +56,11 @@ def find_format(name: FormatLike) -> Format:
 
 def common_format(formats: Iterable[Format]) -> Format:
     """The narrowest format that holds all the floats given or, with none, all the integers."""
-    given = list(dict.fromkeys(formats))
+    return _common_format(tuple(dict.fromkeys(formats)))
+
+
+@cache
+def _common_format(given: tuple[Format, ...]) -> Format:
     if floats := [each for each in given if isinstance(each, FloatFormat)]:
         by_width = sorted((*floats, *FLOATS), key=lambda each: each.bits)
         return next(wide for wide in by_width if all(map(wide.holds, floats)))

@@ -62,11 +62,11 @@ def as_array(values: Any) -> Array:
 
 def as_plain(values: Array) -> Array:
     """A stored array in a dtype that compiled loops know: float32 in place of a narrow float."""
+    if values.dtype.char in "fd":
+        return values
     source = FORMATS[values.dtype.name]
     if isinstance(source, IntegerFormat):
         return source.widen(values)
-    if source.bits >= 32:
-        return values
     return np.asarray(_every_value(source)[values.view(source.unsigned)])
 
 

@@ -1,6 +1,5 @@
 """Walking a graph of steps."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -26,14 +25,13 @@ def in_order(*roots: Step) -> list[Step]:
 def fold_all(roots: Sequence[Step], visit: Callable[[Step, Sequence[T]], T]) -> list[T]:
     """Call `visit(step, its operands' values)` in order. A value is freed after its last use."""
     steps = in_order(*roots)
-    uses = Counter([*roots, *(operand for step in steps for operand in step.operands)])
+    last_users = {x: step for step in steps for x in step.operands} | dict.fromkeys(roots)
     values: dict[Step, T] = {}
     for step in steps:
         values[step] = visit(step, [values[each] for each in step.operands])
         for operand in step.operands:
-            uses[operand] -= 1
-            if not uses[operand]:
-                del values[operand]
+            if last_users[operand] is step:
+                values.pop(operand, None)
     return [values[root] for root in roots]
 
 

@@ -17,6 +17,7 @@ from workbench.numerics.error_free import (
     compiled,
     fma,
     inlined,
+    least,
     power_of_two,
     two_product,
     two_sum,
@@ -28,6 +29,7 @@ from workbench.numerics.pair_steps import (
     of_ball,
     one_plus,
     pick_pair,
+    product,
     put_pair,
     quotient,
     shift_of,
@@ -42,6 +44,7 @@ with gmpy2.context(precision=1400):
     PI, LN2, LN10 = _PI, _LN2, Fraction(*map(int, gmpy2.log(10).as_integer_ratio()))
 
 _FACTORIALS = [math.factorial(k) for k in range(DEGREE + 1)]
+_VANISHING, _HUGE = (0.0, 0.0, 1.0, -(2.0**30)), (0.0, 1.0, np.inf, 2.0**30)
 
 
 def _in_floats(value: Fraction, count: int) -> tuple[float, ...]:
@@ -144,9 +147,8 @@ def _exp_from(rests: Array, counts: Array) -> Array:
     out = np.empty(4 * len(counts))
     for i in range(len(counts)):
         rest, count = load_pair(rests, i), counts[i]
-        vanishing, huge = (0.0, 0.0, 1.0, -(2.0**30)), (0.0, 1.0, np.inf, 2.0**30)
         is_extreme = (abs(count) > 2.0**31) & (rest[2] == rest[2])
-        extreme = pick(count < 0, vanishing, huge)
+        extreme = pick(count < 0, _VANISHING, _HUGE)
         put(out, i, pick(is_extreme, extreme, ball_of_one_plus(rest, count)))
     return out
 
@@ -316,16 +318,61 @@ def atan(x: Ball) -> Ball:
     return piecewise(x.exponents < 0, _atan, lambda x: odd(lambda x: PI / 2 - _atan(1 / x), x), x)
 
 
-def _erfc_from_one_up(x: Ball) -> Ball:
-    return exp(-(x * x)) * _erfc_tail(1 / x)
+@compiled
+def _erfc_arguments(balls: Array) -> tuple[Array, Array]:
+    """-x^2 as balls, and 1 / |x| as pairs. From 2^16 on, all are as vanishing."""
+    squares, pairs = np.empty(len(balls)), np.empty((3, len(balls) // 4))
+    inverses = np.empty_like(pairs)
+    for i in range(pairs.shape[1]):  # in one loop, these would be too long to vectorise
+        head, low, high, exponent = load(balls, i)
+        x = of_ball((head, low, high, least(exponent, 16.0)))
+        put_pair(pairs, i, times_exactly(x, np.copysign(1.0, head)))
+    for i in range(pairs.shape[1]):
+        size = load_pair(pairs, i)
+        put(squares, i, as_ball(times_exactly(product(size, size), -1.0), 0.0))
+    for i in range(pairs.shape[1]):
+        put_pair(inverses, i, quotient((1.0, 0.0, 0.0), load_pair(pairs, i)))
+    return squares, inverses
+
+
+@compiled
+def _erfc_from(rests: Array, counts: Array, tails: Array) -> Array:
+    out = np.empty(4 * len(counts))
+    for i in range(len(counts)):
+        value = product(one_plus(load_pair(rests, i)), load_pair(tails, i))
+        is_extreme = (counts[i] < -(2.0**31)) & (value[2] == value[2])
+        put(out, i, pick(is_extreme, _VANISHING, as_ball(value, counts[i])))
+    return out
+
+
+def _erfc_of_magnitude(x: Ball) -> Ball:
+    """From 1 up."""
+    squares, inverses = _erfc_arguments(x.parts)
+    reduced, counts = _less_multiples_of_ln2(squares, False)
+    return Ball(_erfc_from(_expm1.on_pairs(reduced), counts, _erfc_tail.on_pairs(inverses)))
+
+
+@compiled
+def _signed_complements(gaps: Array, signs: Array) -> Array:
+    out = np.empty(len(gaps))
+    for i in range(len(signs)):
+        gap = load(gaps, i)
+        size = ball_of_one_plus(times_exactly(of_ball(gap), -1.0), 0.0)
+        # Of a vanishing gap, a pair has lost the sign.
+        size = pick(is_wide(gap) & is_number(gap), (1.0, -(2.0**-400), 0.0, 0.0), size)
+        put(out, i, pick(signs[i] < 0, negated(size), size))
+    return out
 
 
 def erf(x: Ball) -> Ball:
-    return piecewise(x.exponents < 0, _erf, lambda x: odd(lambda x: 1 - _erfc_from_one_up(x), x), x)
+    def saturating(x: Ball) -> Ball:
+        return Ball(_signed_complements(_erfc_of_magnitude(x).parts, x.heads.copy()))
+
+    return piecewise(x.exponents < 0, _erf, saturating, x)
 
 
 def erfc(x: Ball) -> Ball:
     def outer(x: Ball) -> Ball:
-        return piecewise(x.is_negative, lambda x: 2 - _erfc_from_one_up(-x), _erfc_from_one_up, x)
+        return piecewise(x.is_negative, lambda x: 2 - _erfc_of_magnitude(x), _erfc_of_magnitude, x)
 
     return piecewise(x.exponents < 0, lambda x: 1 - _erf(x), outer, x)

@@ -14,6 +14,7 @@ from workbench.numerics.error_free import (
     inlined,
     least,
     power_of_two,
+    two_product,
     two_sum,
 )
 
@@ -89,11 +90,23 @@ def ball_of_one_plus(pair: Pair, exponent: float) -> Parts:
 
 
 @inlined
+def _is_tight(pair: Pair) -> bool:
+    return (abs(pair[1]) <= abs(pair[0]) * 2.0**-50) & (pair[2] <= abs(pair[0]) * 2.0**-10)
+
+
+@inlined
+def product(a: Pair, b: Pair) -> Pair:
+    high, error = two_product(a[0], b[0])
+    radius = (a[2] * abs(b[0]) + b[2] * abs(a[0])) * 1.01 + abs(high) * 2.0**-96
+    high, low = two_sum(high, fma(a[0], b[1], fma(a[1], b[0], error)))
+    return high, low, radius if _is_tight(a) & _is_tight(b) else np.nan
+
+
+@inlined
 def quotient(a: Pair, b: Pair) -> Pair:
     inverse = 1 / b[0]
     high = a[0] * inverse
     low = (fma(-high, b[0], a[0]) + fma(-high, b[1], a[1])) * inverse
     radius = (a[2] + abs(high) * b[2]) * abs(inverse) * 1.01 + abs(high) * 2.0**-96
-    is_tight = (abs(a[1]) <= abs(a[0]) * 2.0**-50) & (abs(b[1]) <= abs(b[0]) * 2.0**-50)
     high, low = two_sum(high, low)
-    return high, low, radius if is_tight & (b[2] <= abs(b[0]) * 2.0**-10) else np.nan
+    return high, low, radius if _is_tight(a) & _is_tight(b) else np.nan

@@ -9,9 +9,10 @@ import math
 import numpy as np
 
 from workbench.formats import Array
-from workbench.numerics.balls import BALL, Ball
+from workbench.numerics.balls import Ball
 from workbench.numerics.error_free import compiled
 from workbench.numerics.exact_sums import add_to_lanes, dot_rows
+from workbench.numerics.rough_balls import ROUGH, around, parts
 
 _MOST_SLICES = 8
 # About how many times faster BLAS is per term than `dot_rows`, on matrices with sides this long.
@@ -62,37 +63,45 @@ def _is_moderate(sizes: Array) -> bool:
     return extremes == 0
 
 
-def _middles_and_radii(x: Array) -> tuple[Array, Array | None]:
-    if x.dtype != BALL:
-        return x, None
-    ball = Ball.of(x)
-    middles, radii = ball.roughly()
-    # What is too small for float64 steps goes into the radius.
-    is_small = (np.abs(middles) < 1 / _TAME) & (ball.exponents > -(2.0**59))
-    radii = np.where(is_small, radii + 2 / _TAME, np.maximum(radii, np.abs(middles) / _TAME))
-    middles = np.where(radii < _TAME, np.where(is_small, 0.0, middles), np.nan)
-    return middles.reshape(x.shape), np.where(np.isnan(middles), 0.0, radii).reshape(x.shape)
+def _middles_and_radii(x: Array) -> tuple[Array, Array | None, Array]:
+    """With zeros for what float64 steps may lose, and which rows had any such values."""
+    if x.dtype != ROUGH:
+        middles, is_wild = _tamed(x)
+        return middles, None, is_wild
+    middles, radii, are_wild = _split(parts(x))
+    return middles.reshape(x.shape), radii.reshape(x.shape), are_wild.reshape(x.shape).any(-1)
 
 
-def in_float64(a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """One float64 product of floats or balls, its radii, and its sums of magnitudes.
+@compiled
+def _split(balls: Array) -> tuple[Array, Array, Array]:
+    count = len(balls) // 2
+    middles, radii, are_wild = np.empty(count), np.empty(count), np.empty(count, np.bool_)
+    for i in range(count):
+        middle, radius = balls[2 * i], balls[2 * i + 1]
+        is_wild, is_small = not abs(middle) + radius < _TAME, abs(middle) < 1 / _TAME
+        middles[i], are_wild[i] = 0.0 if is_wild | is_small else middle, is_wild
+        radii[i] = 0.0 if is_wild else radius + 2 / _TAME  # which holds a small middle too
+    return middles, radii, are_wild
+
+
+def roughly(a: Array, b: Array) -> tuple[Array, Array]:
+    """One float64 product of floats or rough balls, and its sums of magnitudes.
 
     In any order, K terms are off by K roundings of their magnitudes.
     """
-    (a, a_radii), (b, b_radii) = _middles_and_radii(a), _middles_and_radii(b)
-    (a, wild_rows), (b, wild_columns) = _tamed(a), _tamed(b)
-    heads = multiply(a.astype(np.float64, copy=False), b.astype(np.float64, copy=False))
+    (a, a_radii, wild_rows), (b, b_radii, wild_columns) = map(_middles_and_radii, (a, b))
+    middles = multiply(a.astype(np.float64, copy=False), b.astype(np.float64, copy=False))
     sizes, shortfall = magnitudes(a, b)
-    radii = np.multiply(sizes, (a.shape[-1] + 4) * 2.0**-53 * shortfall, dtype=np.float64)
-    if a_radii is not None:
-        radii += shortfall * multiply(a_radii, np.abs(b) + (0.0 if b_radii is None else b_radii))
-    if b_radii is not None:
-        radii += shortfall * multiply(np.abs(a).astype(np.float64), b_radii)
-    radii[radii == 0] = np.nan  # the sign of this zero is open
     if wild_rows.any() or wild_columns.any():
-        wild = _of_either(wild_rows, wild_columns)
-        radii, sizes = np.where(wild, np.nan, radii), np.where(wild, np.nan, sizes)
-    return heads, radii, sizes
+        sizes = np.where(_of_either(wild_rows, wild_columns), np.nan, sizes)
+    values = around(middles, sizes, (a.shape[-1] + 4) * 2.0**-53 * shortfall)
+    shortfall = 1 + 2.0**-20
+    if a_radii is not None:
+        b_sizes = np.abs(b) + (0.0 if b_radii is None else b_radii)
+        values.imag += shortfall * multiply(a_radii, b_sizes.astype(np.float64, copy=False))
+    if b_radii is not None:
+        values.imag += shortfall * multiply(np.abs(a).astype(np.float64, copy=False), b_radii)
+    return values, sizes
 
 
 def _slices(x: Array, bits: int) -> list[Array] | None:

@@ -84,17 +84,19 @@ def _horner_step(
 @compiled
 def _evaluate(table: Array, first: float, pairs: Array) -> Array:
     out, last = np.empty_like(pairs), first + len(table) - 1
-    nodes, lasts = np.empty(_BLOCK), np.empty(_BLOCK)
+    nodes, copied, lasts = np.empty(_BLOCK), np.full(_BLOCK, np.nan), np.empty(_BLOCK)
     heads, tails, highers = np.empty(4 * _BLOCK), np.empty(4 * _BLOCK), np.empty(4 * _BLOCK)
     # The rows are copied out by a loop of their own, so that the arithmetic is vectorised.
     for start in range(0, pairs.shape[1], _BLOCK):
         highs, lows, radii = pairs[0, start:], pairs[1, start:], pairs[2, start:]
         found = out[0, start:], out[1, start:], out[2, start:]
         count = min(len(highs), _BLOCK)
+        changes = 0  # a sweep's inputs ascend, so it needs the same rows again and again
         for i in range(count):
             nodes[i] = clamp(np.rint(highs[i] * _PER_UNIT), first, last)
-        for i in range(count):
-            row = table[np.uint32(nodes[i] - first)]
+            changes += nodes[i] != copied[i]
+        for i in range(count if changes else 0):
+            row, copied[i] = table[np.uint32(nodes[i] - first)], nodes[i]
             put(heads, i, load(row, 0))
             put(tails, i, load(row, 1))
             put(highers, i, load(row, 2))

@@ -93,7 +93,7 @@ class Call:
             "out_dtype": self.out_format.name,
         }
 
-    @property
+    @cached_property
     def inputs(self) -> list[Step]:
         shapes = self.shapes or [()] * len(self.formats)
         return list(map(input_at, range(len(shapes)), shapes, self.formats))

@@ -27,7 +27,7 @@ from workbench.ops import Call
 from workbench.ops.elementwise.selection import rounding_to
 from workbench.ops.special import ruled
 
-TILE = 2**13  # elements, so that a few arrays of balls stay in the cache
+TILE = 2**15  # elements, so that a few arrays of balls stay in the cache
 _ON_TWO = {name: apply(name, input_at(0), input_at(1)) for name in (*OF_NO_TERMS, "sub")}
 _LOGIC: dict[str, Callable[..., Array]] = {
     "logical_not": lambda a: 1 - a,
@@ -94,7 +94,7 @@ class Arithmetic(ABC):
         return self.map(step, operands)
 
     def loaded(self, values: Array) -> Array:
-        if values.dtype.kind in "OV" and values.dtype.itemsize > 2:
+        if values.dtype.kind in "OVc" and values.dtype.itemsize > 2:
             return values
         if is_long(values):
             return self.lifted(values)

@@ -1,4 +1,4 @@
-"""The ladder's middle rungs: double-double balls, in compiled loops."""
+"""The ladder's middle rung: double-double balls, in compiled loops."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -16,11 +16,6 @@ from workbench.references.arithmetic import Arithmetic, is_exact
 
 
 class InBalls(Arithmetic):
-    def __init__(self, *, is_rough: bool = False) -> None:
-        """`is_rough` takes a matrix product in float64 alone."""
-        self.is_rough = is_rough
-        self.magnitudes: dict[Step, Array] = {}  # of such products, which come with them
-
     def lifted(self, values: Array) -> Array:
         return values if values.dtype.kind == "V" else Ball.of(values).packed.reshape(values.shape)
 
@@ -94,17 +89,9 @@ class InBalls(Arithmetic):
         return totals
 
     def contract(self, step: Step, a: Array, b: Array) -> Array:
-        outputs, count = step.attrs.get("outputs"), products.output_count(a, b)
-        is_dense = outputs is None or products.BLAS_ADVANTAGE * len(outputs) > count
-        if self.is_rough and is_dense:
-            heads, radii, magnitudes = products.in_float64(a, b)
-            if outputs is None:
-                self.magnitudes[step] = magnitudes
-                return Ball.around(heads, 0.0, radii).packed
-            return Ball.around(heads.ravel()[outputs], 0.0, radii.ravel()[outputs]).packed
         if not (is_exact(a) and is_exact(b)):
             return super().contract(step, a, b)
-        outputs = np.arange(count) if outputs is None else outputs
+        outputs = step.attrs["outputs"] if "outputs" in step.attrs else np.arange(step.size)
         a_rows, b_rows = rows_of(outputs, a.shape, b.shape)
         sums = products.exactly(a, b, outputs, a_rows, b_rows)
         if len(lost := np.flatnonzero(sums.is_unknown)):

@@ -1,6 +1,6 @@
 """Exact values from one ladder. Each rung takes only the outputs that are still in doubt.
 
-A float64 screen or a float64 matrix product comes first, then double-double balls, and then
+A float64 screen or float64 balls come first, then double-double balls, and then
 rationals and mpmath at rising precision. What is still too wide at the top is refused.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.exceptions import ReferenceFault
 from workbench.formats import VANISHING, Array, FloatFormat, Format, IntegerFormat
-from workbench.formulas import CONDITIONS, Step, fold, in_order, xp
+from workbench.formulas import CONDITIONS, Step, fold, xp
 from workbench.formulas.restriction import restricted
 from workbench.numerics.balls import is_long
 from workbench.ops import Call, chunks
@@ -22,6 +22,7 @@ from workbench.ops.special import ruled
 from workbench.references.arithmetic import TILE, Arithmetic
 from workbench.references.in_balls import InBalls
 from workbench.references.in_integers import in_integers
+from workbench.references.in_rough_balls import InRoughBalls
 from workbench.references.truth import (
     ELEMENTWISE_ACCURACY,
     TENSOR_ACCURACY,
@@ -35,7 +36,7 @@ PRECISIONS = (128, 256, 512, 1280, 2560, 5120, 20480)
 Rows = Array | slice
 # From a rung, its flat values and their outputs: the truth, and which of it is in doubt.
 Rounding = Callable[[Arithmetic, Array, Rows], tuple[Truth, Array]]
-Watcher = Callable[[InBalls, Step, Array], None]
+Watcher = Callable[[Arithmetic, Step, Array], None]
 
 
 def find_reference(call: Call, operands: Sequence[Array]) -> Array:
@@ -101,7 +102,7 @@ def truth_of_steps(steps: Sequence[Step], inputs: Sequence[Array], target: Float
             truth.put(rows, part)
             if not len(rows := rows[doubtful]):
                 break
-    truth.put(rows, Truth(*np.full((4, 1), np.nan)))
+    truth.put(rows, Truth(*np.full((4, len(rows)), np.nan)))
     return truth
 
 
@@ -121,9 +122,10 @@ def _screen(call: Call, operands: Sequence[Array], screened: Array | None) -> tu
     operands = [each.astype(np.float64, copy=False) for each in operands]
     values = op.screen(*operands, *call.parameters) if screened is None else screened
     truth, doubtful = round_floats(values, MARGIN, target)
-    rows = np.flatnonzero(doubtful)
-    if not op.special or not len(edges := rows[~(abs(values[rows]) > 0)]):
-        return truth, rows
+    if not (op.special and doubtful.any()) or not len(
+        edges := np.flatnonzero((values == 0) | (values != values))
+    ):
+        return truth, np.flatnonzero(doubtful)
     # A zero or NaN is a special value, or else an underflow or a failure of the screen.
     rules = op.special(*(each[edges] for each in operands), *call.parameters)
     applies, fixed = ruled(rules, len(edges))
@@ -198,8 +200,7 @@ class _Ladder:
                 rounding = _to_floats(target, is_elementwise)
             else:
                 rounding = partial(_truncating, target)
-        has_product = not is_elementwise and any(x.name == "contract" for x in in_order(root))
-        starts_roughly = has_product and target.bits < 64
+        starts_roughly = not is_elementwise and target.bits < 64
         return cls(name, root, inputs, rounding, count, is_elementwise, starts_roughly)
 
     def flat(self, values: Array, count: int | None = None) -> Array:
@@ -208,7 +209,7 @@ class _Ladder:
 
     def _rungs(self, short_cuts: bool = True) -> Iterator[Arithmetic]:
         if short_cuts and self.starts_roughly:
-            yield InBalls(is_rough=True)
+            yield InRoughBalls()
         if short_cuts:
             yield InBalls()
         from workbench.references.in_intervals import InIntervals  # mpmath is slow to import
@@ -219,7 +220,7 @@ class _Ladder:
         rungs = self._rungs(short_cuts)
         outputs = np.arange(self.count) if outputs is None else outputs
         truth, doubtful = self._on(next(rungs), outputs, watcher)
-        return self._settle(truth, np.flatnonzero(doubtful), outputs[doubtful], rungs)
+        return self._settle(truth, rows := np.flatnonzero(doubtful), outputs[rows], rungs)
 
     def finish(self, truth: Truth, rows: Array) -> Truth:
         return self._settle(truth, rows, rows, self._rungs())
@@ -252,7 +253,7 @@ class _Ladder:
 
         def visit(step: Step, operands: Sequence[Array]) -> Array:
             value = rung.visit(self.inputs, step, operands)
-            if watcher and isinstance(rung, InBalls):
+            if watcher:
                 watcher(rung, step, value)
             return value
 

@@ -12,10 +12,10 @@ from workbench.formulas import Step, fold, in_order, make_step, rebuilt
 from workbench.formulas.shapes import as_rows, from_rows
 from workbench.formulas.views import VIEWS
 from workbench.numerics import products
-from workbench.numerics.balls import Ball
+from workbench.numerics.balls import BALL, Ball
 from workbench.ops import Call
-from workbench.references.arithmetic import is_exact
-from workbench.references.in_balls import InBalls
+from workbench.references.arithmetic import Arithmetic
+from workbench.references.in_rough_balls import InRoughBalls
 from workbench.references.ladder import find_truth
 from workbench.references.truth import Truth
 
@@ -34,11 +34,13 @@ def find_truth_and_magnitude(call: Call, operands: Sequence[Array]) -> tuple[Tru
     wanted = {each.attrs["of"] for each in in_order(sizes) if each.name == "size"}
     values, rung_products = dict[Step, Array](), dict[Step, Array]()
 
-    def watch(rung: InBalls, step: Step, value: Array) -> None:
-        rung_products.update(rung.magnitudes)
+    def watch(rung: Arithmetic, step: Step, value: Array) -> None:
+        if isinstance(rung, InRoughBalls):
+            rung_products.update(rung.magnitudes)
         if step in wanted:
+            is_ball = value.dtype == BALL
             values[step] = (
-                value if is_exact(value) else Ball.of(value).roughly()[0].reshape(value.shape)
+                Ball.of(value).roughly()[0].reshape(value.shape) if is_ball else value.real
             )
 
     def with_known_products(step: Step, given: Sequence[Step]) -> Step:

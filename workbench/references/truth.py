@@ -1,6 +1,7 @@
 """Exact values beside their rounding, and rounding enclosures if they are narrow enough."""
 
 import math
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,6 +24,7 @@ from workbench.numerics.error_free import (
 )
 from workbench.numerics.intervals import Interval, Value
 from workbench.numerics.rationals import Ratio
+from workbench.numerics.rough_balls import ROUGH, parts
 
 # Under this many ULPs from zero, only a value's sign counts.
 _NEGLIGIBLE_BITS = 200
@@ -56,7 +58,16 @@ class Truth(NamedTuple):
 
     def put(self, rows: Array | slice, part: "Truth") -> None:
         for column, values in zip(self, part, strict=True):
-            column[rows] = values
+            if isinstance(rows, slice):
+                column[rows] = values
+            else:
+                _scatter(column, rows, values.reshape(rows.shape))
+
+
+@compiled
+def _scatter(column: Array, rows: Array, values: Array) -> None:
+    for i in range(len(rows)):
+        column[np.uint64(rows[i])] = values[i]
 
 
 class Narrowness(NamedTuple):
@@ -73,6 +84,7 @@ ELEMENTWISE_ACCURACY, TENSOR_ACCURACY = (
 _Grid = tuple[float, float, float, float, float, float]
 
 
+@cache
 def _grid(target: FloatFormat) -> _Grid:
     sizes = target.precision, target.emin, target.emax, target.largest, target.overflow
     return (*map(float, sizes), -0.0 if target.has_negative_zero else 0.0)  # type: ignore[return-value]
@@ -99,7 +111,10 @@ def round_enclosures(
         columns = np.array([row or (math.nan,) * 4 for row in rows]).reshape(-1, 4).T
         return Truth(*columns.copy()), np.array([row is None for row in rows], np.bool_)
     truth, doubtful = Truth.empty(len(values)), np.empty(len(values), np.bool_)
-    _round_balls(Ball.of(values).parts, _grid(target), accuracy, truth, doubtful)
+    if values.dtype == ROUGH:
+        _round_rough_balls(parts(values), _grid(target), accuracy, truth, doubtful)
+    else:
+        _round_balls(Ball.of(values).parts, _grid(target), accuracy, truth, doubtful)
     return truth, doubtful
 
 
@@ -200,6 +215,19 @@ def _round_balls(
             for i in range(len(doubts)):
                 found = _rounded(load(own, i), grid, accuracy)
                 exacts[i], references[i], residuals[i], ulps[i], doubts[i] = found
+
+
+@compiled
+def _round_rough_balls(
+    balls: Array, grid: _Grid, accuracy: tuple[float, float], truth: Truth, doubtful: Array
+) -> None:
+    exacts, references, residuals, ulps = truth
+    for i in range(len(exacts)):
+        middle, radius = balls[2 * i], balls[2 * i + 1]
+        found = _plainly_rounded(middle, 0.0, radius, grid)
+        exacts[i], references[i], residuals[i], ulps[i] = found[:4]
+        is_narrow = (radius <= accuracy[0] * found[3]) & (radius <= accuracy[1] * abs(middle))
+        doubtful[i] = found[4] | (not is_narrow)
 
 
 @compiled

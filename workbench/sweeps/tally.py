@@ -173,9 +173,14 @@ def _largest_rows(ulp_errors: Array, floor: float) -> Array:
 
     rows, count = np.empty(len(ulp_errors), np.int64), 0
     ties = MOST_WORST if least > floor else 0
-    for i, error in enumerate(ulp_errors):
-        if abs(error) >= least and abs(error) < np.inf and (abs(error) > least or ties > 0):
-            ties -= abs(error) == least
-            rows[count] = i
-            count += 1
+    for start in range(0, len(ulp_errors), 64):
+        errors, candidates = ulp_errors[start : start + 64], 0
+        for i in range(len(errors)):
+            candidates += abs(errors[i]) >= least
+        for i in range(len(errors) if candidates else 0):
+            size = abs(errors[i])
+            if least <= size < np.inf and (size > least or ties > 0):
+                ties -= size == least
+                rows[count] = start + i
+                count += 1
     return rows[:count]

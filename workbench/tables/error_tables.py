@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.formats import Array, FloatFormat
+from workbench.formats import Array, FloatFormat, as_plain
 from workbench.kernels.running import Event
 from workbench.ops import INPUT_NAMES, Call, chunks
 from workbench.references import Truth, find_truth, find_truth_and_magnitude
@@ -58,6 +58,7 @@ def error_table(
             inputs = [each.widen(x[rows]) for each, x in zip(call.formats, operands, strict=True)]
             fill(rows, find_truth(call, inputs), inputs)
     else:
+        operands = list(map(as_plain, operands))
         if has_magnitude:
             truth, magnitude = find_truth_and_magnitude(call, operands)
         else:

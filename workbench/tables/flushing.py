@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from workbench.formats import Array, as_plain
+from workbench.formats import Array
 from workbench.formulas import Step, fold
 from workbench.formulas.restriction import passed_on
 from workbench.ops import Call
@@ -14,22 +14,19 @@ from workbench.tables.scoring import Errors, Status
 
 
 def mark_flushed_inputs(errors: Errors, call: Call, inputs: Sequence[Array], result: Array) -> None:
-    """The result is widened. A tensor op is tried with all an input's subnormals gone at once."""
-    if not call.op.is_elementwise:
-        inputs = list(map(as_plain, inputs))
+    """All values are widened. A tensor op is tried with all an input's subnormals gone at once."""
     subnormal = [each.is_subnormal(x) for each, x in zip(call.formats, inputs, strict=True)]
     if not (positions := [n for n, each in enumerate(subnormal) if each.any()]):
         return
-    # A near tie that went the other way would match too.
-    is_open = (result == 0) | (np.abs(errors.ulp_error) >= 1)
-    is_open &= errors.status > Status.flushed_input.value
-    if not is_open.any():
+    if not (is_open := errors.status > Status.flushed_input.value).any():
         return
     reached = {n: _reached(call, n, subnormal[n]) for n in positions}
 
     for size in range(1, len(positions) + 1):
         for chosen in combinations(positions, size):
             rows = np.flatnonzero(np.logical_and.reduce([is_open, *(reached[n] for n in chosen)]))
+            # A near tie that went the other way would match too.
+            rows = rows[(result[rows] == 0) | (np.abs(errors.ulp_error[rows]) >= 1)]
             if len(rows):
                 due, got = _flushed_reference(call, inputs, chosen, rows), result[rows]
                 rows = rows[(due == got) | (np.isnan(due) & np.isnan(got))]

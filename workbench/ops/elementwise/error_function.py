@@ -41,6 +41,12 @@ def erf(x: Array) -> Array:
     return special.erf(x)
 
 
+def _erf_screen(x: Array) -> Array:
+    values, rows = np.copysign(1.0, x), np.flatnonzero(~(np.abs(x) >= 6))  # 1 in float64 beyond
+    values[rows] = erf(x[rows])
+    return values
+
+
 def erfc(x: Array) -> Array:
     from scipy import special
 
@@ -96,7 +102,7 @@ OPS = (
         special=values_at({INF: 1.0, -INF: -1.0}, keeps_zero=True),
         exact=_erf_exact,
         enclose=elementary.erf,
-        screen=erf,
+        screen=_erf_screen,
         smoothness=POWER_LIKE,
         formula=_erf_formula,
         probes=_probes,

@@ -60,7 +60,7 @@ def standardize(xp: Namespace, x: Step, axes: Axes) -> Step:
 def _stashed(
     xp: Namespace, x: Step, *affine: Step, epsilon: float, axes: Axes, axis: int | None, **more: Any
 ) -> Step:
-    """With ONNX's `stash_type`: the statistics in that format, and each later step in the input's."""
+    """With ONNX's `stash_type`: the statistics in that format, and later steps in the input's."""
     stash, own = more.get("stash_type"), x.format
     if stash is None or own is None or stash == own.name:
         return layer_normalization(xp, x, *affine, epsilon=epsilon, axes=axes, axis=axis)

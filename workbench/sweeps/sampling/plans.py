@@ -124,14 +124,16 @@ class Sampled:
                 for span in self.spans
             ]
         width, spare = divmod(self._total, self.count)
-        edges = np.uint64(width), *divmod(start * spare, self.count), spare, self.count
+        # Stretch n begins at n * total // count.
+        first, rest = divmod(start * self._total, self.count)
+        edges = np.uint64(first), np.uint64(width), rest, spare, self.count
         # One bound is drawn four times as fast, and leaves out only one rank of a huge stretch.
         if not spare or (width > 2**24 and self.spans[0].format == FLOAT64):
             flat = random.integers(width, size=stop - start, dtype=np.uint64)
         else:
-            ends = _plus_edges(np.zeros(stop - start + 1, np.uint64), start, *edges)
+            ends = _plus_edges(np.zeros(stop - start + 1, np.uint64), *edges)
             flat = random.integers(np.diff(ends), dtype=np.uint64)
-        flat, ranks = _plus_edges(flat, start, *edges), []
+        flat, ranks = _plus_edges(flat, *edges), []
         for span in self.spans[:0:-1]:
             # A whole 64-bit span leaves room for only one value of the others.
             flat, own = np.divmod(flat, span.size) if span.size < 2**64 else (flat * 0, flat)
@@ -139,15 +141,12 @@ class Sampled:
         return [np.add(flat, self.spans[0].first, out=flat), *reversed(ranks)]
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, error_model="numpy")
 def _plus_edges(
-    offsets: Array, start: int, width: np.uint64, whole: int, rest: int, spare: int, count: int
+    offsets: Array, first: np.uint64, width: np.uint64, rest: int, spare: int, count: int
 ) -> Array:
-    """Stretch n begins at `n * width + n * spare // count`. That quotient is carried along."""
-    for i in range(len(offsets)):
-        offsets[i] += np.uint64(start + i) * width + np.uint64(whole)
-        rest += spare
-        whole, rest = whole + (rest >= count), rest - (count if rest >= count else 0)
+    for i in range(len(offsets)):  # the dividend is under 2^53, so float64 finds the whole part
+        offsets[i] += first + np.uint64(i) * width + np.uint64((rest + i * spare) / count)
     return offsets
 
 
