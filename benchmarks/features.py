@@ -19,6 +19,7 @@ from workbench.ops import OPS
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 GELU = wb.formula(lambda xp, x: 0.5 * x * (1 + xp.erf(x * 0.5**0.5)))
+SIDE = 128
 MOST_GROWTH = 20  # of the time, for ten times the job
 MOST_BYTES_PER_ROW = 1000
 
@@ -34,14 +35,13 @@ def every_op(card, backend):
     rows = []
     for op in OPS:
         for source in FORMATS.values():
-            side = 48 if source.name == "float64" else 256
             for kind in "normal", "bits":
-                inputs = [inputs_of(source, kind, (side, side), n) for n in range(op.arity)]
+                inputs = [inputs_of(source, kind, (SIDE, SIDE), n) for n in range(op.arity)]
                 work = partial(wb.measure, op.name, *inputs, backend=backend)
                 with suppress(wb.BadInput):  # it needs attributes, or has no meaning there
                     work()
                     family = "elementwise" if op.is_elementwise else "tensor"
-                    rows.append((family, source.name, kind, op.name, best_time(work, 1) / side**2))
+                    rows.append((family, source.name, kind, op.name, best_time(work, 1) / SIDE**2))
     table = pd.DataFrame(rows, columns=["family", "dtype", "inputs", "op", "ns"])
     table["ns"] = (table.ns * 1e9).round()
     print("The median op, in ns per element of an input")

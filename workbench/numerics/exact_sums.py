@@ -37,7 +37,7 @@ def dot_rows(a: Array, b: Array, a_rows: Array, b_rows: Array) -> Ball:
     return Ball.around(*_dot_rows(a, b, a_rows, b_rows, is_wide)[:3])
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, forceinline=True)
 def add_to_lanes(terms: Array, highs: Array, lows: Array, losses: Array) -> None:
     """Add a term to each lane. `highs + lows` stays within `losses` of the exact total."""
     for lane in range(len(terms)):
@@ -107,7 +107,7 @@ def _sum_in_digits(terms: Array, digits: Array) -> tuple[float, float, float]:
 def _sum(terms: Array, scratch: Array, digits: Array) -> tuple[float, float, float, float]:
     """The same and the sum of magnitudes, in one pass over memory if possible."""
     if len(terms) >= 4 * _FEWEST_LANES:
-        width = _MOST_LANES if len(terms) >= 32 * _MOST_LANES else _FEWEST_LANES
+        width = min(_FEWEST_LANES * (1 + len(terms) // 1024), _MOST_LANES)
         scratch[: 3 * width] = 0.0
         highs, lows, losses = scratch[:width], scratch[width : 2 * width], scratch[2 * width :]
         magnitude = 0.0

@@ -1,6 +1,6 @@
 """Float64 balls: a middle and a radius, held as the two parts of a complex number.
 
-A radius of 0 makes the middle exact, even if it is an infinity. Any other radius is strictly too
+A radius of 0 makes the middle exact, even an infinity or NaN. Any other radius is strictly too
 large, and one of NaN means that nothing is known. There is no exponent, so what overflows is
 unknown, and what underflows loses its sign.
 """
@@ -44,7 +44,7 @@ def _load(balls: Array, i: int) -> _Rough:
 def _put(balls: Array, i: int, middle: float, radius: float, is_exact: bool) -> None:
     """The radius grows by what its own arithmetic may have rounded away."""
     radius = fma(radius, 1 + 2.0**-48, _TINY) if abs(middle) + radius < np.inf else np.nan
-    balls[2 * i], balls[2 * i + 1] = middle, 0.0 if is_exact & (middle == middle) else radius
+    balls[2 * i], balls[2 * i + 1] = middle, 0.0 if is_exact else radius
 
 
 @inlined
@@ -65,8 +65,8 @@ def add(a: Array, b: Array, sign: float) -> Array:
         (x, x_radius), (y, y_radius) = _load(a, i), _load(b, i)
         total, error = two_sum(x, sign * y)
         radius = x_radius + y_radius
-        is_infinite = ((abs(x) == np.inf) | (abs(y) == np.inf)) & (radius == radius)
-        _put(out, i, total, radius + abs(error), is_infinite | (radius + abs(error) == 0))
+        is_special = (not ((abs(x) < np.inf) & (abs(y) < np.inf))) & (radius == radius)
+        _put(out, i, total, radius + abs(error), is_special | (radius + abs(error) == 0))
     return out
 
 

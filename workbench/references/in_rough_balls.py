@@ -41,7 +41,9 @@ class InRoughBalls(Arithmetic):
         return of_balls(Ball.of_ratio(value))
 
     def enclosure_ends(self, values: Array) -> Ends:
-        return as_balls(values).ends()
+        middles, is_float = values.real, values.imag == 0
+        reach = np.where(is_float, 0.0, values.imag + (abs(middles) + values.imag) * 2.0**-51)
+        return Ends(middles - reach, np.where(is_float, middles, middles + reach), is_float)
 
     def hull(self, a: Array, b: Array) -> Array:
         return of_balls(as_balls(a).hull(as_balls(b), is_closed=True))

@@ -75,7 +75,7 @@ def find_truth(
 
         ladder = _Ladder.of(op.name, root, operands, target, count, op.is_elementwise)
         has_screen = op.screen and isinstance(target, FloatFormat) and target.bits < 64
-        if short_cuts and has_screen and not any(map(is_long, operands)):
+        if short_cuts and has_screen and not (ladder.starts_roughly or any(map(is_long, operands))):
             return ladder.finish(*_screen(call, operands, screened))
         return ladder.climb(outputs, short_cuts, watcher)
 
@@ -200,7 +200,9 @@ class _Ladder:
                 rounding = _to_floats(target, is_elementwise)
             else:
                 rounding = partial(_truncating, target)
-        starts_roughly = not is_elementwise and target.bits < 64
+        # Sums of floats are often ties, which a float64 ball can show and a screen cannot.
+        is_sum = root.op is not None and root.op.name in ("add", "sub")
+        starts_roughly = (is_sum or not is_elementwise) and target.bits < 64
         return cls(name, root, inputs, rounding, count, is_elementwise, starts_roughly)
 
     def flat(self, values: Array, count: int | None = None) -> Array:
@@ -242,7 +244,7 @@ class _Ladder:
         is_whole = len(outputs) == self.count
         if self.is_elementwise:
             inputs = self.inputs if is_whole else [each[outputs] for each in self.inputs]
-            if isinstance(rung, InBalls):
+            if isinstance(rung, InBalls | InRoughBalls):
                 return self._on_rows(rung, inputs, outputs)
             distinct, copies = _distinct(inputs)
             truth, doubtful = self._on_rows(rung, [x[distinct] for x in inputs], outputs[distinct])

@@ -227,7 +227,7 @@ def _round_rough_balls(
         found = _plainly_rounded(middle, 0.0, radius, grid)
         exacts[i], references[i], residuals[i], ulps[i] = found[:4]
         is_narrow = (radius <= accuracy[0] * found[3]) & (radius <= accuracy[1] * abs(middle))
-        doubtful[i] = found[4] | (not is_narrow)
+        doubtful[i] = found[4] | ((radius != 0) & (not is_narrow))
 
 
 @compiled

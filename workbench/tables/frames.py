@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.internals import create_dataframe_from_blocks
 
 from workbench.formats import Array
 from workbench.kernels.running import Event
@@ -33,7 +34,20 @@ def labelled_frame(
     for name in LABELS:
         if name in labels[0]:
             frame[name] = _label_column([each[name] for each in labels], counts)
-    return pd.DataFrame(frame, copy=False)
+    # The constructor's checks would take a third of a small measurement's time.
+    blocks = [(_block(values), np.array([n])) for n, values in enumerate(frame.values())]
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(sum(counts)), _index(*frame).copy())
+
+
+def _block(values: Any) -> Any:
+    if isinstance(values, pd.Categorical):
+        return values
+    return pd.array(values, dtype="str") if values.dtype.kind in "OU" else values[None]
+
+
+@lru_cache(maxsize=64)
+def _index(*names: str) -> "pd.Index[str]":
+    return pd.Index(names)
 
 
 def _label_column(values: Sequence[Any], counts: Sequence[int]) -> Any:

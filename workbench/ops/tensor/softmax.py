@@ -15,6 +15,14 @@ def softmax(xp: Namespace, x: Step, axis: int) -> Step:
 
 
 def log_softmax(xp: Namespace, x: Step, axis: int) -> Step:
+    """The largest term's 1 is taken out of the sum, or the others could vanish beside it."""
+    weights = xp.exp(shifted := x - xp.max(x, axis=axis, keepdims=True))
+    ones = xp.select(weights > 0.9, 1, 0)
+    rest, count = (xp.sum(each, axis=axis, keepdims=True) for each in (weights - ones, ones))
+    return shifted - xp.log1p(rest + (count - 1))
+
+
+def _log_softmax_formula(xp: Namespace, x: Step, axis: int) -> Step:
     shifted = x - xp.max(x, axis=axis, keepdims=True)
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
 
@@ -30,6 +38,7 @@ OPS = (
     tensor_op(
         "log_softmax",
         log_softmax,
+        formula=_log_softmax_formula,
         magnitude=lambda xp, value, x: abs(value),  # both of its terms are negative
         attributes=_ALONG_AXIS,
     ),
