@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import gmpy2
 import numpy as np
+import oracle
 import pytest
 
 import workbench as wb
@@ -252,3 +253,19 @@ def test_a_definition_may_need_particular_shapes():
         wb.reference("blocks", np.arange(71.0))
     with pytest.raises(wb.BadInput, match="elementwise"):
         wb.sweep("blocks")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("name", "textbook"),
+    [
+        ("gelu", lambda xp, x: x * (1 + xp.erf(x / xp.sqrt(2))) / 2),
+        ("sigmoid", lambda xp, x: (xp.tanh(x / 2) + 1) / 2),
+        ("erfc", lambda xp, x: 1 - xp.erf(x)),
+    ],
+)
+def test_a_textbook_form_is_exact_far_in_its_tail(name, textbook, dtype):
+    wb.register_op("textbook", definition=textbook)
+    x = np.array([-1e30, -700, -38, -9, -0.0, 0.0, 0.3, 9, 26, 1e30], dtype)
+    due = [oracle.rounded(oracle.exact(name, each), dtype) for each in x]
+    oracle.assert_identical(wb.reference("textbook", x).astype(float), np.array(due))

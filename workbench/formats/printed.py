@@ -42,7 +42,7 @@ def read_digits(texts: Sequence[str]) -> Digits:
 def first_misfit(texts: Sequence[str], stored: Array, target: FloatFormat) -> int | None:
     """The first number whose float, as `stored`, does not print back the same at those digits."""
     digits, floats = read_digits(texts), target.widen(stored)
-    given = np.fromiter(map(nearest_float64, texts), np.float64, len(texts))
+    given = nearest_floats(texts)
     last = digits.last + digits.trailing_zeros  # which may be padding
     with np.errstate(all="ignore"):
         reach = np.where(digits.is_decimal, 10.0**last / 2 - 2 * np.spacing(np.abs(given)), 0)
@@ -61,8 +61,15 @@ def first_misfit(texts: Sequence[str], stored: Array, target: FloatFormat) -> in
     return None
 
 
-def nearest_float64(text: str) -> float:
-    """NaN for text that needs a closer look."""
+def nearest_floats(texts: Sequence[str]) -> Array:
+    """In float64. NaN for text that needs a closer look."""
+    try:
+        return np.fromiter(map(float, texts), np.float64, len(texts))
+    except ValueError:
+        return np.fromiter(map(_nearest_float, texts), np.float64, len(texts))
+
+
+def _nearest_float(text: str) -> float:
     try:
         return float.fromhex(text) if "p" in text or "P" in text else float(text)
     except (ValueError, OverflowError):

@@ -20,6 +20,7 @@ from workbench.ops.integer_rounding import TO_INTEGER, round_to_integers
 from workbench.ops.record import MARGIN
 from workbench.ops.special import ruled
 from workbench.references.arithmetic import TILE, Arithmetic
+from workbench.references.identities import uncancelled
 from workbench.references.in_balls import InBalls
 from workbench.references.in_integers import in_integers
 from workbench.references.in_rough_balls import InRoughBalls
@@ -66,6 +67,8 @@ def find_truth(
     op, root, target = call.op, call.graph, call.out_format
     if op.is_elementwise and outputs is not None:
         operands, outputs = [each[outputs] for each in operands], None
+    if op.scope is not None and short_cuts and not watcher:  # the built-in ops do not cancel
+        root = uncancelled(root)
     count = len(operands[0]) if op.is_elementwise else root.size
     with np.errstate(all="ignore"):
         if _wraps(call):
@@ -87,7 +90,7 @@ def truth_of_steps(steps: Sequence[Step], inputs: Sequence[Array], target: Float
     """
     numbers = [xp.select(x, 1, 0) if x.name in CONDITIONS else x for x in steps]
     starts = np.cumsum([0, *(each.size for each in steps)])
-    root = xp.concat([each.reshape(each.size) for each in numbers])
+    root = uncancelled(xp.concat([each.reshape(each.size) for each in numbers]))
     rounding = _to_floats(target, all(each.is_elementwise for each in steps))
     rungs = _Ladder("", root, inputs, rounding, root.size, False, False)._rungs()
     with np.errstate(all="ignore"):
@@ -96,7 +99,8 @@ def truth_of_steps(steps: Sequence[Step], inputs: Sequence[Array], target: Float
         for rung in rungs if len(rows) else ():
             by_step = np.split(rows, rows.searchsorted(starts[1:]))
             parts = zip(numbers, starts, by_step, strict=False)
-            root = xp.concat([xp.take(x, at - start) for x, start, at in parts if len(at)])
+            doubts = [xp.take(x, at - start) for x, start, at in parts if len(at)]
+            root = uncancelled(xp.concat(doubts))
             values = rung.evaluate(restricted(root, np.arange(len(rows))), inputs)
             part, doubtful = rounding(rung, values, rows)
             truth.put(rows, part)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from workbench.formats import Array, FloatFormat, Format, from_ranks, store, to_ranks
-from workbench.formats.printed import nearest_float64, read_digits
+from workbench.formats.printed import nearest_floats, read_digits
 from workbench.ops import Call
 from workbench.references import find_reference
 
@@ -34,7 +34,7 @@ def spread_of(texts: Sequence[str], stored: Array, source: Format, is_saved: boo
     values = source.widen(stored)
     if not isinstance(source, FloatFormat) or _are_exact(texts, values):
         return Spread(values, values)
-    printed = np.fromiter(map(nearest_float64, texts), np.float64, len(texts))
+    printed = nearest_floats(texts)
     if is_saved and np.array_equal(printed, values, equal_nan=True):
         return Spread(values, values)
     half = _units(texts) / 2

@@ -13,7 +13,7 @@ import numpy as np
 from workbench.exceptions import BadInput
 from workbench.formats import FLOAT64, Array, FloatFormat, Format, store
 from workbench.formats.patterns import read_pattern
-from workbench.formats.printed import nearest_float64
+from workbench.formats.printed import nearest_floats
 
 _DELIMITERS = ",;\t| "
 _MOST_TITLE_LINES = 100
@@ -145,7 +145,7 @@ def check_numbers(cells: Cells, names: Sequence[str]) -> None:
 
 def plain(column: list[str]) -> list[str]:
     """The numbers as Python spells them."""
-    if (everything := "".join(column)).isascii() and not set(",(") & set(everything):
+    if (everything := "".join(column)).isascii() and not any(x in everything for x in ",("):
         return column
     return [_MICROSOFT_NAN.sub("nan", cell.translate(_SYMBOLS)) for cell in column]
 
@@ -166,7 +166,7 @@ def numbers(cells: Cells, name: str, target: Format) -> Array:
     column = plain(cells.columns[name])
     stored, unsure = np.empty(len(column), target.dtype), np.ones(len(column), bool)
     if isinstance(target, FloatFormat):
-        wide = np.fromiter(map(nearest_float64, column), np.float64, len(column))
+        wide = nearest_floats(column)
         stored[:], unsure = store(wide, target), np.isnan(wide)
         unsure[unsure] = [column[row].lower() != "nan" for row in np.flatnonzero(unsure)]
         if target != FLOAT64:  # rounding twice goes wrong only by way of a midpoint
