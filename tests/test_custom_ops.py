@@ -393,7 +393,7 @@ def test_mpmath_is_left_as_it_was():
 def test_the_hooks_reach_every_kind_of_operation(operation):
     """This fails if a release of mpmath moves what they hold on to."""
     with mpmath_hooks.hooked(128):
-        runs = (mpmath_hooks.Run().directed(0, flip) for flip in (False, True))
+        runs = (mpmath_hooks.Evaluation().directed(0, flip) for flip in (False, True))
         down, up = (run(lambda: operation(mpmath.mp, mpmath.mpf(5))) for run in runs)
     assert 2.0**-120 < (up - down) / up < 2.0**-70
 

@@ -1,15 +1,14 @@
 """Elementary functions on narrow balls, to about 2^-84. Of most wide balls they know nothing."""
 
-import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
-from itertools import cycle, islice
 
 import gmpy2
 import numpy as np
 
 from workbench.formats import Array
+from workbench.numerics import series
 from workbench.numerics.ball_steps import is_number, is_wide, load, negated, pick, put
 from workbench.numerics.balls import Ball, piecewise
 from workbench.numerics.error_free import (
@@ -35,7 +34,6 @@ from workbench.numerics.pair_steps import (
     shift_of,
     times_exactly,
 )
-from workbench.numerics.taylor import DEGREE, Number, Taylor
 
 with gmpy2.context(precision=1400):
     _PI, _LN2 = (
@@ -43,7 +41,6 @@ with gmpy2.context(precision=1400):
     )
     PI, LN2, LN10 = _PI, _LN2, Fraction(*map(int, gmpy2.log(10).as_integer_ratio()))
 
-_FACTORIALS = [math.factorial(k) for k in range(DEGREE + 1)]
 _VANISHING, _HUGE = (0.0, 0.0, 1.0, -(2.0**30)), (0.0, 1.0, np.inf, 2.0**30)
 
 
@@ -53,72 +50,6 @@ def _in_floats(value: Fraction, count: int) -> tuple[float, ...]:
 
 
 _LN2_PARTS, _QUARTER_TURN = _in_floats(LN2, 3), _in_floats(PI / 2, 2)
-
-
-def _of_derivatives(first: Number, derivatives: list[Number]) -> list[Number]:
-    """The series of a function whose derivatives repeat."""
-    repeating = islice(cycle(derivatives), DEGREE)
-    return [
-        first,
-        *(x / factorial for x, factorial in zip(repeating, _FACTORIALS[1:], strict=True)),
-    ]
-
-
-def _sin_series(a: Number) -> list[Number]:
-    sine, cosine = gmpy2.sin_cos(a)
-    return _of_derivatives(sine, [cosine, -sine, -cosine, sine])
-
-
-def _riccati_series(value: Number, sign: int) -> list[Number]:
-    """Of y' = 1 + sign y^2: the tangent and its hyperbolic twin."""
-    c = [value]
-    for k in range(DEGREE):
-        c.append(((k == 0) + sign * gmpy2.fsum(map(gmpy2.mul, c, c[::-1]))) / (k + 1))
-    return c
-
-
-def _atan_series(a: Number) -> list[Number]:
-    slopes = [0, 1 / (1 + a * a)]  # from (1 + x^2) y' = 1
-    for _ in range(DEGREE - 1):
-        slopes.append(-(2 * a * slopes[-1] + slopes[-2]) * slopes[1])
-    return [gmpy2.atan(a), *(slopes[k] / k for k in range(1, DEGREE + 1))]
-
-
-def _erf_series(a: Number) -> list[Number]:
-    slopes = [0, 2 * gmpy2.exp(-a * a) / gmpy2.sqrt(gmpy2.const_pi())]  # from y'' = -2 x y'
-    for k in range(1, DEGREE):
-        slopes.append(-2 * (a * slopes[-1] + slopes[-2]) / k)
-    return [gmpy2.erf(a), *(slopes[k] / k for k in range(1, DEGREE + 1))]
-
-
-def _erfc_tail_series(a: Number) -> list[Number]:
-    """Of y = exp(x^2) erfc(x) in t = 1 / x, from t^3 y' = 2 t / sqrt(pi) - 2 y."""
-    # Each step divides by a^3, and cancels as many bits.
-    with gmpy2.context(precision=128 + 3 * DEGREE * (1 - gmpy2.get_exp(a))):
-        gain = 2 / gmpy2.sqrt(gmpy2.const_pi())
-        size = abs(a)  # the series is odd
-        c = [0, 0, gmpy2.exp(1 / size**2) * gmpy2.erfc(1 / size) * gmpy2.sign(a) if a else a]
-        for k in range(DEGREE):
-            if a:
-                known = (3 * a * a * k + 2) * c[-1] + 3 * a * (k - 1) * c[-2] + (k - 2) * c[-3]
-                c.append((gain * (a * (k == 0) + (k == 1)) - known) / (a**3 * (k + 1)))
-            else:
-                c.append((gain * (k == 0) - (k - 1) * c[-2]) / 2)
-    return c[2:]
-
-
-_expm1 = Taylor(-0.35, 0.35, lambda a: _of_derivatives(gmpy2.expm1(a), [gmpy2.exp(a)]))
-_log1p = Taylor(
-    -0.25,
-    0.5,
-    lambda a: [gmpy2.log1p(a), *(-((-1 / (1 + a)) ** k) / k for k in range(1, DEGREE + 1))],
-)
-_sin = Taylor(-math.pi / 2, math.pi / 2, _sin_series)
-_tan = Taylor(-math.pi / 4, math.pi / 4, lambda a: _riccati_series(gmpy2.tan(a), 1))
-_tanh = Taylor(-1, 1, lambda a: _riccati_series(gmpy2.tanh(a), -1))
-_atan = Taylor(-1, 1, _atan_series)
-_erf = Taylor(-1, 1, _erf_series)
-_erfc_tail = Taylor(0, 1, _erfc_tail_series)
 
 
 @compiled
@@ -155,11 +86,11 @@ def _exp_from(rests: Array, counts: Array) -> Array:
 
 def exp(x: Ball) -> Ball:
     reduced, counts = _less_multiples_of_ln2(x.parts, False)
-    return Ball(_exp_from(_expm1.on_pairs(reduced), counts))
+    return Ball(_exp_from(series.expm1.on_pairs(reduced), counts))
 
 
 def expm1(x: Ball) -> Ball:
-    return piecewise(x.exponents < -2, _expm1, lambda x: exp(x) - 1, x)
+    return piecewise(x.exponents < -2, series.expm1, lambda x: exp(x) - 1, x)
 
 
 @compiled
@@ -189,11 +120,11 @@ def _plus_multiples_of_ln2(pairs: Array, counts: Array) -> Array:
 
 def log(x: Ball) -> Ball:
     rests, counts = _over_powers_of_two(x.parts)
-    return Ball(_plus_multiples_of_ln2(_log1p.on_pairs(rests), counts))
+    return Ball(_plus_multiples_of_ln2(series.log1p.on_pairs(rests), counts))
 
 
 def log1p(x: Ball) -> Ball:
-    return piecewise(x.exponents < -2, _log1p, lambda x: log(1 + x), x)
+    return piecewise(x.exponents < -2, series.log1p, lambda x: log(1 + x), x)
 
 
 @cache
@@ -263,7 +194,7 @@ def _turned(is_tangent: bool, values: Array, are_odd: Array, shifts: Array) -> A
 
 def _sine(x: Ball, quarter_turns: float) -> Ball:
     reduced, *rest = _less_quarter_turns(x.parts, _quarter_turns_per_step(), quarter_turns, 2.0)
-    return Ball(_turned(False, _sin.on_pairs(reduced), *rest))
+    return Ball(_turned(False, series.sin.on_pairs(reduced), *rest))
 
 
 def sin(x: Ball) -> Ball:
@@ -272,7 +203,7 @@ def sin(x: Ball) -> Ball:
 
 def cos(x: Ball) -> Ball:
     def near_one(x: Ball) -> Ball:
-        half = _sin(x.ldexp(-1))
+        half = series.sin(x.ldexp(-1))
         return 1 - (half * half).ldexp(1)
 
     return piecewise(x.exponents < -2, near_one, lambda x: _sine(x, 1.0), x)
@@ -280,7 +211,7 @@ def cos(x: Ball) -> Ball:
 
 def tan(x: Ball) -> Ball:
     reduced, *rest = _less_quarter_turns(x.parts, _quarter_turns_per_step(), 0.0, 1.0)
-    return Ball(_turned(True, _tan.on_pairs(reduced), *rest))
+    return Ball(_turned(True, series.tan.on_pairs(reduced), *rest))
 
 
 def odd(function: Callable[[Ball], Ball], x: Ball) -> Ball:
@@ -309,13 +240,15 @@ def _tanh_from(rests: Array, counts: Array, signs: Array) -> Array:
 def tanh(x: Ball) -> Ball:
     def saturating(x: Ball) -> Ball:
         reduced, counts = _less_multiples_of_ln2(x.parts, True)
-        return Ball(_tanh_from(_expm1.on_pairs(reduced), counts, x.heads.copy()))
+        return Ball(_tanh_from(series.expm1.on_pairs(reduced), counts, x.heads.copy()))
 
-    return piecewise(x.exponents < 0, _tanh, saturating, x)
+    return piecewise(x.exponents < 0, series.tanh, saturating, x)
 
 
 def atan(x: Ball) -> Ball:
-    return piecewise(x.exponents < 0, _atan, lambda x: odd(lambda x: PI / 2 - _atan(1 / x), x), x)
+    return piecewise(
+        x.exponents < 0, series.atan, lambda x: odd(lambda x: PI / 2 - series.atan(1 / x), x), x
+    )
 
 
 @compiled
@@ -349,7 +282,9 @@ def _erfc_of_magnitude(x: Ball) -> Ball:
     """From 1 up."""
     squares, inverses = _erfc_arguments(x.parts)
     reduced, counts = _less_multiples_of_ln2(squares, False)
-    return Ball(_erfc_from(_expm1.on_pairs(reduced), counts, _erfc_tail.on_pairs(inverses)))
+    return Ball(
+        _erfc_from(series.expm1.on_pairs(reduced), counts, series.erfc_tail.on_pairs(inverses))
+    )
 
 
 @compiled
@@ -368,11 +303,11 @@ def erf(x: Ball) -> Ball:
     def saturating(x: Ball) -> Ball:
         return Ball(_signed_complements(_erfc_of_magnitude(x).parts, x.heads.copy()))
 
-    return piecewise(x.exponents < 0, _erf, saturating, x)
+    return piecewise(x.exponents < 0, series.erf, saturating, x)
 
 
 def erfc(x: Ball) -> Ball:
     def outer(x: Ball) -> Ball:
         return piecewise(x.is_negative, lambda x: 2 - _erfc_of_magnitude(x), _erfc_of_magnitude, x)
 
-    return piecewise(x.exponents < 0, lambda x: 1 - _erf(x), outer, x)
+    return piecewise(x.exponents < 0, lambda x: 1 - series.erf(x), outer, x)

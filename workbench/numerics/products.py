@@ -69,7 +69,8 @@ def _middles_and_radii(x: Array) -> tuple[Array, Array | None, Array]:
         middles, is_wild = _tamed(x)
         return middles, None, is_wild
     middles, radii, are_wild = _split(parts(x))
-    return middles.reshape(x.shape), radii.reshape(x.shape), are_wild.reshape(x.shape).any(-1)
+    is_wild = np.asarray(are_wild.reshape(x.shape).any(axis=-1))
+    return middles.reshape(x.shape), radii.reshape(x.shape), is_wild
 
 
 @compiled

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mpmath import libmp
 
 from workbench.numerics.intervals import Context, Interval, Real, Value, as_ratio
-from workbench.ops.mpmath_hooks import SHORT_BITS, TIE_BITS, OutOfReach, Run
+from workbench.ops.mpmath_hooks import SHORT_BITS, TIE_BITS, Evaluation, OutOfReach
 
 # The runs show errors that are 2^16 times those of the nearest. This is a margin on top of that.
 _MARGIN = 2**8
@@ -60,7 +60,7 @@ class Undefined(Exception):
     """The function has no value here, however it is rounded."""
 
 
-def _outcomes(outcome_of: Callable[[Run], Outcome], first: Run) -> list[Outcome]:
+def _outcomes(outcome_of: Callable[[Evaluation], Outcome], first: Evaluation) -> list[Outcome]:
     nearest = outcome_of(first)
     if len(first.astronomical) > 1:
         raise OutOfReach("weighs astronomical exponentials against each other")
@@ -73,7 +73,9 @@ def _outcomes(outcome_of: Callable[[Run], Outcome], first: Run) -> list[Outcome]
     return [nearest, *map(outcome_of, [*runs, first.finer()])]
 
 
-def estimate(mp: Context, outcome_of: Callable[[Run], Outcome], first: Run) -> Estimate | None:
+def estimate(
+    mp: Context, outcome_of: Callable[[Evaluation], Outcome], first: Evaluation
+) -> Estimate | None:
     """None if this precision cannot tell. A complex value is NaN."""
     outcomes = _outcomes(outcome_of, first)
     if first.brinks:  # only now is it known which of them are ties

@@ -29,7 +29,7 @@ from workbench.ops.limits import (
     paths_to,
 )
 from workbench.ops.mpmath_estimates import Estimate, Outcome, Undefined, estimate
-from workbench.ops.mpmath_hooks import SHORT_BITS, OutOfReach, Run, hooked, seen_by_numpy
+from workbench.ops.mpmath_hooks import SHORT_BITS, Evaluation, OutOfReach, hooked, seen_by_numpy
 from workbench.ops.record import Op
 
 Point = Sequence[Real | float]  # a float is a signed zero or an infinity
@@ -119,9 +119,9 @@ class _Evaluation:
     def value(self) -> Estimate | float | None:
         mp, sides = self.mp, edge_sides(self.point)
         try:
-            found = self._estimate(self.point, run := Run())
+            found = self._estimate(self.point, run := Evaluation())
             if sides and any(y == 0 for y, _ in run.angles):
-                found = self._estimate(self.point, Run(signs=self._angles_along(sides)))
+                found = self._estimate(self.point, Evaluation(signs=self._angles_along(sides)))
         except Undefined:
             return self._limit()
         if found is None or not sides or found.radius or mp.isnan(found.value):
@@ -141,7 +141,7 @@ class _Evaluation:
     def _limit(self) -> Estimate | float | None:
         if math.inf in map(abs, self.point) and 0 not in self.point:
             try:
-                self._estimate(at_whole_numbers(self.mp, self.point), Run())
+                self._estimate(at_whole_numbers(self.mp, self.point), Evaluation())
             except Undefined:
                 return math.nan
         limits = []
@@ -162,10 +162,10 @@ class _Evaluation:
     def _are_close(self, a: Real | float, b: Real | float) -> bool:
         return bool(a == b or abs(a - b) < self.mp.ldexp(min(abs(a), abs(b)), -SHORT_BITS))
 
-    def _near(self, path: Path, bits: int) -> tuple[Point, Run]:
+    def _near(self, path: Path, bits: int) -> tuple[Point, Evaluation]:
         bits += self._cancelling_bits(self.point)  # closer than any other input's size
         has_minus_zero = any(x == 0 and path.get(n, 0) < 0 for n, x in enumerate(self.point))
-        run = Run(vanishing=-bits // 2 if has_minus_zero else None)
+        run = Evaluation(vanishing=-bits // 2 if has_minus_zero else None)
         return moved(self.mp, self.point, path, bits), run
 
     def _along(self, path: Path, bits: int) -> Estimate | None:
@@ -182,7 +182,7 @@ class _Evaluation:
         numbers = [x for x in (*point, *self.parameters) if x and self.mp.isfinite(x)]
         return 3 * min(max((abs(int(self.mp.mag(x))) for x in numbers), default=0), 2**13)
 
-    def _estimate(self, point: Point, first: Run) -> Estimate | None:
+    def _estimate(self, point: Point, first: Evaluation) -> Estimate | None:
         stop_if_asked()
         length = max((x._mpf_[3] for x in point if not isinstance(x, float)), default=0)
         precision = max(self.mp.prec + self._cancelling_bits(point), length) + SHORT_BITS
@@ -190,7 +190,7 @@ class _Evaluation:
             arguments = [mpmath.mp.convert(each) for each in (*point, *self.parameters)]
             return estimate(self.mp, partial(self._outcome, arguments), first)
 
-    def _outcome(self, arguments: Sequence[Real], run: Run) -> Outcome:
+    def _outcome(self, arguments: Sequence[Real], run: Evaluation) -> Outcome:
         try:
             value = run(lambda: _as_number(self.user(*arguments)))
         except (OutOfReach, CancelledError):
@@ -240,7 +240,9 @@ def _probe(user: UserFunction, parameters: tuple[float, ...]) -> None:
 
     def outcome(inputs: Sequence[Any], float_error: float = 0.0) -> Any:
         try:
-            return Run(float_error=float_error)(lambda: user(*inputs, *map(mpmath.mpf, parameters)))
+            return Evaluation(float_error=float_error)(
+                lambda: user(*inputs, *map(mpmath.mpf, parameters))
+            )
         except (_Faulty, CancelledError):
             raise
         except Exception:

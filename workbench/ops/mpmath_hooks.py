@@ -33,7 +33,7 @@ class OutOfReach(Exception):
 
 
 @dataclass
-class Run:
+class Evaluation:
     """One call of the user's function. By default it rounds to nearest."""
 
     signs: Sequence[tuple[int, int]] | None = None  # the `angles` of a run close by
@@ -65,13 +65,13 @@ class Run:
     def has_made(self, value: End) -> bool:
         return any(getattr(each, "_mpf_", None) == value for each in self.results)
 
-    def finer(self) -> "Run":
+    def finer(self) -> "Evaluation":
         return replace(self.again(), fineness=2)
 
-    def again(self) -> "Run":
-        return Run(self.signs, self.vanishing, self.known, self.brinks)
+    def again(self) -> "Evaluation":
+        return Evaluation(self.signs, self.vanishing, self.known, self.brinks)
 
-    def directed(self, mask: int, flip: bool) -> "Run":
+    def directed(self, mask: int, flip: bool) -> "Evaluation":
         """Another run at the same point, once this one is over."""
         return replace(self.again(), mask=mask, flip=flip, patience=2 * self.count + 64)
 
@@ -89,7 +89,7 @@ class Run:
 
 
 class _ThisThread(threading.local):
-    run: Run | None = None
+    run: Evaluation | None = None
 
 
 _this_thread, _lock = _ThisThread(), threading.RLock()
@@ -133,7 +133,9 @@ def _stand_in(function: Function, sign: int, bits: int) -> End:
     return function(mpf_shift(fnone if sign else fone, bits), SHORT_BITS, "n")
 
 
-def _library(name: str, run: Run, function: Function, x: End, precision: int, way: str) -> End:
+def _library(
+    name: str, run: Evaluation, function: Function, x: End, precision: int, way: str
+) -> End:
     if not x[1]:
         run.results.append(mp.make_mpf(value := function(x, precision, way)))
         return value
@@ -154,7 +156,7 @@ def _library(name: str, run: Run, function: Function, x: End, precision: int, wa
     return low if libmp.mpf_lt(value, low) else high if libmp.mpf_gt(value, high) else value
 
 
-def _staircase(run: Run, function: Function, x: End, *rest: Any) -> Any:
+def _staircase(run: Evaluation, function: Function, x: End, *rest: Any) -> Any:
     """An argument that falls on both sides of a step, as log(8) / log(2) does, is a tie."""
     if run.precision > TIE_BITS and x[1] and x[2] < -TIE_BITS:
         step = mpf_shift(libmp.mpf_nint(mpf_shift(x, 1)), -1)
@@ -165,21 +167,21 @@ def _staircase(run: Run, function: Function, x: End, *rest: Any) -> Any:
     return function(x, *rest)
 
 
-def _to_int(run: Run, function: Function, *arguments: Any) -> Any:
+def _to_int(run: Evaluation, function: Function, *arguments: Any) -> Any:
     return _within_reach(run, partial(_staircase, run, function), *arguments)
 
 
-def _to_float(run: Run, function: Function, *arguments: Any) -> float:
+def _to_float(run: Evaluation, function: Function, *arguments: Any) -> float:
     return float(function(*arguments) * (1 + run.float_error))
 
 
-def _sqrt(run: Run, function: Function, x: End, *rounding: Any) -> End:
+def _sqrt(run: Evaluation, function: Function, x: End, *rounding: Any) -> End:
     if x[0] and x[1] and run.vanishing is not None and x[2] + x[3] < run.vanishing:
         return mpf_neg(function(mpf_neg(x), *rounding))  # as the root of -0 is -0
     return function(x, *rounding)
 
 
-def _power(run: Run, function: Function, base: End, x: End, precision: int, way: str) -> End:
+def _power(run: Evaluation, function: Function, base: End, x: End, precision: int, way: str) -> End:
     if (base == fone and x in (finf, fninf)) or (base in (finf, fninf) and x == fzero):
         return fnan  # only the limit can tell
     if _is_astronomical(x):
@@ -193,7 +195,12 @@ def _power(run: Run, function: Function, base: End, x: End, precision: int, way:
 
 
 def _sum(
-    run: Run, _: Function, terms: Sequence[End], precision: int, way: str, absolute: bool = False
+    run: Evaluation,
+    _: Function,
+    terms: Sequence[End],
+    precision: int,
+    way: str,
+    absolute: bool = False,
 ) -> End:
     """mpmath's own leaves out small terms, whatever the rounding."""
     terms = [libmp.mpf_abs(each) if absolute else each for each in terms]
@@ -201,7 +208,9 @@ def _sum(
     return libmp.mpf_pos(total, precision, way)
 
 
-def _atan2(run: Run, function: Function, y: End, x: End, precision: int, way: str = "d") -> End:
+def _atan2(
+    run: Evaluation, function: Function, y: End, x: End, precision: int, way: str = "d"
+) -> End:
     """On its cut, a zero takes the sign that it has close by."""
     run.angles.append((mpf_sign(y), mpf_sign(x)))
     if y != fzero or x == fnan or mpf_sign(x) > 0 or run.signs is None:
@@ -213,7 +222,7 @@ def _atan2(run: Run, function: Function, y: End, x: End, precision: int, way: st
     return mpf_neg(angle) if y_sign < 0 else angle
 
 
-def _within_reach(run: Run, function: Function, *arguments: Any) -> Any:
+def _within_reach(run: Evaluation, function: Function, *arguments: Any) -> Any:
     """For what would write out every bit of an argument, real or complex."""
     numbers = [each for each in arguments if isinstance(each, tuple)]
     if any(_is_astronomical(x) for each in numbers for x in (each if len(each) == 2 else [each])):
@@ -279,7 +288,7 @@ _HOOKS = list(_hooks())
 
 @contextmanager
 def hooked(precision: int) -> Iterator[None]:
-    """Inside, mpmath's global context has this precision, and a `Run` can be called."""
+    """Inside, mpmath's global context has this precision, and a `Evaluation` can be called."""
     rounding, state = _Rounding([precision, "n"]), vars(mp)
     shared = [kind._ctxdata for kind in (mp.mpf, mp.mpc, mp.constant)]
     with _lock:
