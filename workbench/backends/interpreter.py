@@ -21,9 +21,8 @@ class Interpreter(ABC):
     description: str  # for messages
     emulates_precisions = False
 
-    @property
     @abstractmethod
-    def most_terms(self) -> int:
+    def terms_at_once(self, terms: Terms, loop: Loop) -> int:
         """How many terms to work on at a time, unless one row has more."""
 
     @property

@@ -9,10 +9,10 @@ import numpy as np
 from workbench.backends.cpu import processor_name
 from workbench.backends.interpreter import Interpreter
 from workbench.formats import Array, Format, IntegerFormat
-from workbench.formulas import CONDITIONS, Step, fold
+from workbench.formulas import CONDITIONS, Step, fold, input_at, make_step
 from workbench.kernels.conversions import constant, convert
 from workbench.kernels.orders import Loop, Terms, Totals
-from workbench.kernels.serial_sums import add_in_turn
+from workbench.kernels.rounded_sums import add_in_turn, add_products
 from workbench.ops import chunks
 from workbench.ops.elementwise.error_function import erf, erfc
 
@@ -66,10 +66,21 @@ _FOR_FLOATS: Primitives = {
 }
 
 
+_PRODUCT = make_step("mul", [input_at(0), input_at(1)])
+
+
+def _is_matrix_product(terms: Terms, loop: Loop) -> bool:
+    """Whether they are the products of rows by enough columns to fill a compiled loop."""
+    if terms.root is not _PRODUCT or not loop.adds_floats or loop.keeps_all or len(terms.shape) < 3:
+        return False
+    (a, b), (rows, columns, length) = terms.arrays, terms.shape[-3:]
+    is_outer = a.shape[-3:] == (rows, 1, length) and b.shape[-3:] == (1, columns, length)
+    return is_outer and columns >= 8 and rows * columns * length >= 2**12
+
+
 class NumPy(Interpreter):
     description = "numpy"
     emulates_precisions = True
-    most_terms = 2**18
 
     @cached_property
     def device_labels(self) -> Mapping[str, Any]:
@@ -112,7 +123,21 @@ class NumPy(Interpreter):
                 result[rows] = convert(fold(root, visit), out_format)
         return result.reshape(arrays[0].shape)
 
+    def terms_at_once(self, terms: Terms, loop: Loop) -> int:
+        return 2**25 if _is_matrix_product(terms, loop) else 2**18
+
     def fold_runs(self, terms: Terms, loop: Loop) -> Totals:
+        if _is_matrix_product(terms, loop):
+            *batch, _, _, _ = terms.shape
+            a, b = (
+                np.broadcast_to(convert(each, terms.compute), (*batch, *each.shape[-3:]))
+                for each in terms.arrays
+            )
+            products = (
+                add_products(a[at][:, 0], b[at][0], terms.compute, loop)
+                for at in np.ndindex(*batch)
+            )
+            return Totals(*map(np.concatenate, zip(*products, strict=True)))
         spread = [np.broadcast_to(each, terms.shape) for each in terms.arrays]
         rows = self.map(terms.root, spread, terms.compute, loop.accumulate)
         rows = rows.reshape(-1, terms.shape[-1])

@@ -61,10 +61,13 @@ def drawn_on(root: Step, outputs: Array, *, is_thrifty: bool = False) -> dict[St
     masks = {root: np.zeros(root.size, bool)}
     masks[root][outputs] = True
     found, free = {}, _free_steps(root) if is_thrifty else set()
+    places = np.empty(0, np.intp)
     for step in reversed(in_order(root)):
         if step not in masks or step in free:
             continue
-        found[step] = places = np.flatnonzero(masks.pop(step))
+        if not np.array_equal(own := np.flatnonzero(masks.pop(step)), places):
+            places = own  # or else a chain of steps shares one array
+        found[step] = places
         marks = [masks.setdefault(each, np.zeros(each.size, bool)) for each in step.operands]
         if step.name == "contract":
             pairs = rows_of(places, *(each.shape for each in step.operands))

@@ -40,8 +40,7 @@ _UNMARKED = np.zeros((), np.int8)
 
 
 class Machine(Folder, Protocol):
-    @property
-    def most_terms(self) -> int:
+    def terms_at_once(self, terms: Terms, loop: Loop) -> int:
         """How many terms to work on at a time, unless one row has more."""
 
 
@@ -177,9 +176,9 @@ class Run:
         if length:
             joined = self._flushed(step.attrs["joined"], target)
             loop = Loop(combine, joined, target, self.method.flushes)
-            for tile in (
-                tiles(rows, max(self.machine.most_terms // length, 1)) if totals.size else ()
-            ):
+            everything = Terms(root, arrays, terms.format, (*rows, length))
+            most = self.machine.terms_at_once(everything, loop)
+            for tile in tiles(rows, max(most // length, 1)) if totals.size else ():
                 parts, size = [_part(each, tile) for each in arrays], totals[tile].shape
                 part = Terms(root, parts, terms.format, (*size[:-1], length))
                 found = (scan if is_scan else reduce)(self.machine, part, loop, order)

@@ -27,8 +27,7 @@ class WebGpu(Interpreter):
     def device_labels(self) -> Mapping[str, Any]:
         return {"device": self.adapter.name, "software": self.adapter.is_software}
 
-    @property
-    def most_terms(self) -> int:
+    def terms_at_once(self, terms: Terms, loop: Loop) -> int:
         return self.adapter.most_elements // STATE
 
     def has_format(self, wanted: Format) -> bool:
@@ -65,7 +64,7 @@ class WebGpu(Interpreter):
         rows, length = math.prod(terms.shape[:-1]), terms.shape[-1]
         # A dispatch takes many whole runs, or else resumes a row's only run where the last ended.
         is_one_run = loop.run >= length
-        most = max(self.most_terms // rows, 1)
+        most = max(self.terms_at_once(terms, loop) // rows, 1)
         span = min(most, MOST_TURNS) if is_one_run else max(most // loop.run, 1) * loop.run
         span = length if is_one_run and loop.style == "pairwise" else span
 
