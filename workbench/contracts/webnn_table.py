@@ -60,7 +60,10 @@ TOLERANCES: Mapping[str, Steps | Absolute] = {
     "reduce_log_sum_exp": Steps(18, 18, per_term=2),
     "cumulative_sum": Steps(-1, -1, per_term=1),
     "softmax": Steps(3, 3, per_term=3),
-    **_each("matmul gemm", Steps(0, 0, per_term=2)),
+    **_each("matmul gemm conv conv_transpose", Steps(0, 0, per_term=2)),
+    **_each("max_pool global_max_pool", Steps(0, 0)),
+    **_each("average_pool global_average_pool lp_pool global_lp_pool", Steps(2, 2, per_term=1)),
+    "resize": Steps(84, 10),
     "batch_normalization": Steps(6, 6),
     "layer_normalization": Steps(14, 14),
     "instance_normalization": Steps(840, 8400),
@@ -75,6 +78,8 @@ def _prepare(call: Call, _: Method) -> Bounder:
     if isinstance(target, FloatFormat) and target not in (FLOAT32, FLOAT16):
         raise Unsupported(f"WebNN has no {target}, so it sets no bound.")
     tolerance = Steps(0, 0) if call.only_moves else TOLERANCES.get(call.op.name)
+    if call.attrs.get("p", 2) != 2 or call.attrs.get("mode") == "cubic":  # WebNN has neither
+        tolerance = None
 
     def bound(operands: Sequence[Array]) -> Bounds:
         if tolerance is None:
@@ -97,6 +102,9 @@ def _prepare(call: Call, _: Method) -> Bounder:
 def _more_steps(call: Call, tolerance: Steps) -> int:
     if not tolerance.per_term:
         return 0
+    if call.op.name in ("conv", "conv_transpose"):  # an output channel's weights, but not its bias
+        channels = call.shape[-1 if call.attrs["layout"] == "nhwc" else 1]
+        return tolerance.per_term * math.prod(call.shapes[1]) // max(channels, 1)
     total = next(each for each in in_order(call.graph) if each.name in ACCUMULATING)
     terms = math.prod(total.operands[0].shape[axis] for axis in total.attrs.get("axes", [-1]))
     alpha, beta = (call.attrs.get(name, 1) for name in ("alpha", "beta"))

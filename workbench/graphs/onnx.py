@@ -16,7 +16,9 @@ _SAME_NAME = (
     "equal less greater where softmax log_softmax layer_normalization instance_normalization "
     "batch_normalization quantize_linear dequantize_linear cast gemm "
     "reduce_sum reduce_mean reduce_min reduce_max reduce_l1 reduce_l2 reduce_sum_square "
-    "reduce_log_sum reduce_log_sum_exp"
+    "reduce_log_sum reduce_log_sum_exp "
+    "conv conv_transpose max_pool average_pool lp_pool "
+    "global_max_pool global_average_pool global_lp_pool resize"
 )
 OPERATORS = {name: name.title().replace("_", "") for name in _SAME_NAME.split()} | {
     "clamp": "Clip",
@@ -101,6 +103,11 @@ def translate(node: Node, tensors: Mapping[str, Tensor]) -> Sequence[Node]:
         attrs["parts"] = len(node.outputs)
     if operator == "BatchNormalization" and attrs.pop("training_mode", 0):
         raise Unsupported("Batch normalization is run only for inference.")
+    if operator == "MaxPool":
+        if any(node.outputs[1:]):
+            raise Unsupported("max_pool does not give the indices of its maxima.")
+        attrs.pop("storage_order", None)  # which only numbers those
+        node = replace(node, outputs=node.outputs[:1])
     for op, selector in SELECTORS.items():
         if OPERATORS[op] == operator and selector.items() <= attrs.items():
             operator, attrs = op, {key: x for key, x in attrs.items() if key not in selector}

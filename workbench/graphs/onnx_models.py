@@ -95,6 +95,9 @@ def _upgraded(model: Any) -> Any:
     """The model stays as it is written unless that would change what it means."""
     if _opset(model) >= _SETTLED_OPSET:
         return model
+    if _opset(model) < 11 and any(x.op_type in ("Upsample", "Resize") for x in model.graph.node):
+        # The converter would give it the later default, half_pixel, which is not what it meant.
+        raise Unsupported("Before opset 11, ONNX does not define the coordinates of a resize.")
     converted = onnx_package().version_converter.convert_version(_inferred(model), _SETTLED_OPSET)
     before, after = (
         [node.op_type for node in each.graph.node if node.op_type != "Constant"]

@@ -39,6 +39,7 @@ _SIGNATURES: Mapping[str, Sequence[str]] = {
     "clamp": (_FIRST, f"min {_SECOND} min_value lo low", f"max {_THIRD} max_value hi high"),
     "where": ("condition cond", "true_value x a", "false_value y b"),
     "gemm": (_FIRST, _SECOND, f"{_THIRD} bias"),
+    **dict.fromkeys(("conv", "conv_transpose"), (_X, "w weight weights filter y", f"{_BIAS} z")),
     "CastLike": (_FIRST, f"target_type {_SECOND} like"),
 }
 _NORMALIZATIONS = ("layer_normalization", "instance_normalization", "batch_normalization")

@@ -10,6 +10,7 @@ from workbench.formats import Array, Format, find_format
 from workbench.graphs.onnx import OPERATORS, SELECTORS, is_float8
 from workbench.kernels.conversions import constant
 from workbench.ops import Call
+from workbench.ops.windows import per_axis
 
 _RENAMED = {"trans_a": "transA", "trans_b": "transB"}
 _LOGICAL = ("And", "Or", "Xor", "Not")
@@ -38,7 +39,18 @@ def find_operator(call: Call, compute: Format) -> Operator:
         axes = attrs["axes"]
         options = {"keepdims": attrs["keepdims"], "noop_with_empty_axes": axes is not None}
         return Operator(operator, options, (np.array(axes or [], np.int64),))
+    if "layout" in attrs:
+        return Operator(operator, _window_attributes(call))
     match name:
+        case "resize":
+            roi, scales, sizes = (attrs.pop(key) or () for key in ("roi", "scales", "sizes"))
+            given = (
+                np.array(roi, np.float32),
+                np.array(scales, np.float32),
+                np.array(sizes, np.int64),
+            )
+            options = {key: value for key, value in attrs.items() if value is not None}
+            return Operator(operator, options, given if sizes else given[:2])
         case "clamp" if attrs:
             return Operator(
                 operator, {}, tuple(constant(each, compute) for each in call.parameters)
@@ -60,3 +72,23 @@ def find_operator(call: Call, compute: Format) -> Operator:
             attrs["output_dtype"] = element_type(call.out_format.dtype)
     attrs = {_RENAMED.get(key, key): value for key, value in attrs.items()}
     return Operator(operator, {**attrs, **SELECTORS.get(name, {})})
+
+
+def _window_attributes(call: Call) -> dict[str, Any]:
+    """Of a convolution or a pooling, with a number for each axis."""
+    attrs = {key: value for key, value in call.attrs.items() if value is not None}
+    if attrs.pop("layout") != "nchw" or attrs.pop("filter_layout", "oihw") not in ("oihw", "iohw"):
+        raise Unsupported(f"ONNX's {OPERATORS[call.op.name]} has its channels before its image.")
+    rank = len(call.shape) - 2
+    if "ceil_mode" in attrs:
+        if "output_shape" in attrs:
+            raise Unsupported("ONNX's poolings take ceil_mode=, and no output_shape=.")
+        attrs.setdefault("kernel_shape", call.shapes[0][2:])
+    if "groups" in attrs:
+        attrs["group"] = attrs.pop("groups")
+    for key, value in attrs.items():
+        if isinstance(value, tuple):
+            attrs[key] = tuple(per_axis(key, value, rank * (1 + (key == "pads")), 0))
+    if "auto_pad" in attrs:
+        attrs["auto_pad"] = attrs["auto_pad"].upper()
+    return attrs
