@@ -335,6 +335,30 @@ class Exact:
     def elu(self, x):
         return self.select(self.less(x, 0), self.expm1(x), x)
 
+    def selu(self, x):
+        alpha, gamma = map(float, np.float32([1.6732632, 1.050701]))
+        return self.mul(gamma, self.select(self.less(x, 0), self.mul(alpha, self.expm1(x)), x))
+
+    celu = elu
+
+    def log_sigmoid(self, x):
+        return self.neg(self.softplus(self.neg(x)))
+
+    def mish(self, x):
+        return self._gated(x, self.tanh(self.softplus(x)))
+
+    def quick_gelu(self, x):
+        return self._gated(x, self.sigmoid(self.mul(x, float(np.float32(1.702)))))
+
+    def swiglu(self, x, y):
+        return self.mul(self.silu(x), y)
+
+    def thresholded_relu(self, x):
+        return self.select(self.less(1, x), x, 0)
+
+    def shrink(self, x):
+        return self.select(self.less(0.5, self.abs(x)), x, 0)
+
     def scan(self, combine, x, axis):
         totals = np.empty(x.shape, object)
         rows, out = np.moveaxis(x, axis, -1), np.moveaxis(totals, axis, -1)

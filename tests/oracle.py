@@ -20,6 +20,38 @@ def sigmoid(x):
     return 1 / (1 + g.exp(-x))
 
 
+def softplus(x):
+    return x + g.log1p(g.exp(-x)) if x > 0 else g.log1p(g.exp(x))
+
+
+def single(value):
+    return mpfr(float(np.float32(value)))
+
+
+def selu(x, alpha=1.67326319217681884765625, gamma=1.05070102214813232421875):
+    return single(gamma) * (single(alpha) * g.expm1(x) if x < 0 else x)
+
+
+def celu(x, alpha=1):
+    return single(alpha) * g.expm1(x / single(alpha)) if x < 0 else x
+
+
+def swish(x, alpha):
+    gate = sigmoid(single(alpha) * x) if alpha else mpfr(0.5)
+    if gate == 1 and g.is_finite(x):  # it is always less, which can break a product's tie
+        gate -= mpfr(2) ** -2000
+    return g.copy_sign(gate, x) if gate == 0 else x * gate
+
+
+def swiglu(x, y, alpha=1):
+    """The gate of a finite x is never zero, though MPFR's may underflow."""
+    return x * y if g.is_finite(x) and g.is_infinite(y) else swish(x, alpha) * y
+
+
+def shrink(x, bias=0, lambd=0.5):
+    return x - g.sign(x) * single(bias) if abs(x) > single(lambd) else mpfr(0)
+
+
 def gated(gate):
     return lambda x: mpfr("-0") if x == -g.inf() else x * gate(x)
 
@@ -49,7 +81,7 @@ FUNCTIONS = {
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / g.sqrt(x),
     "sigmoid": sigmoid,
-    "softplus": lambda x: x + g.log1p(g.exp(-x)) if x > 0 else g.log1p(g.exp(x)),
+    "softplus": softplus,
     "softsign": lambda x: mpfr(g.sign(x)) if g.is_infinite(x) else x / (1 + abs(x)),
     "silu": gated(sigmoid),
     "gelu": gated(lambda x: g.erfc(-x / g.sqrt(2)) / 2),
@@ -57,6 +89,14 @@ FUNCTIONS = {
         lambda x: sigmoid(2 * g.sqrt(2 / g.const_pi()) * (x + mpfr("0.044715") * x**3))
     ),
     "elu": lambda x: g.expm1(x) if x < 0 else x,
+    "selu": selu,
+    "celu": celu,
+    "log_sigmoid": lambda x: -softplus(-x),
+    "mish": gated(lambda x: g.tanh(softplus(x))),
+    "quick_gelu": lambda x, alpha=1.702: swish(x, alpha),
+    "swiglu": swiglu,
+    "thresholded_relu": lambda x, alpha=1: x if x > single(alpha) else mpfr(0),
+    "shrink": shrink,
     "relu": lambda x: greatest(x, mpfr(0)),
     "prelu": sloped,
     "leaky_relu": lambda x: sloped(x, mpfr(ALPHA["leaky_relu"])),
@@ -65,9 +105,9 @@ FUNCTIONS = {
 }
 
 
-def exact(op, *inputs):
+def exact(op, *inputs, **attrs):
     with g.context(precision=PRECISION):
-        return FUNCTIONS[op](*(mpfr(float(x)) for x in inputs))
+        return FUNCTIONS[op](*(mpfr(float(x)) for x in inputs), **attrs)
 
 
 def ulp(value, dtype):

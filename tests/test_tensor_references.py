@@ -65,6 +65,7 @@ DEFINITIONS = {
         real(each - max(x)) - log for log in [mp.log(sum(weights(x)))] for each in x
     ],
     "layer_normalization": lambda x: normalized(x, 1, EPSILON),
+    "rms_normalization": lambda x: normalized([*x, *(-each for each in x)], 1, EPSILON)[: len(x)],
     "standardize": lambda x: normalized(x, 2, 0),
 }
 

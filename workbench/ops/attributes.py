@@ -83,6 +83,18 @@ def read_nonnegative(value: Any, source: Format) -> float:
     return abs(number)
 
 
+def read_positive(value: Any, source: Format) -> float:
+    if (number := read_coefficient(value, source)) <= 0:
+        raise BadInput(f"it must be positive in float32, and {value} is not.")
+    return number
+
+
+def read_nonzero(value: Any, source: Format) -> float:
+    if not (number := read_coefficient(value, source)):
+        raise BadInput("it must not be zero.")
+    return number
+
+
 def read_element(value: Any, source: Format) -> float:
     """A value of the input's own format."""
     return _single(value, source)

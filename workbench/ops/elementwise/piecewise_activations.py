@@ -83,6 +83,25 @@ OPS = (
         smoothness=POLYNOMIAL._replace(piece=split_at(-3, -1.5, 3)),
         probes=lambda source: {"corners": [-3.0, 3.0], "6 x overflows": [source.largest / 6]},
     ),
+    # As ONNX defines these two, NaN passes no threshold, and gives 0.
+    Op(
+        "thresholded_relu",
+        lambda xp, x, alpha: xp.select(x > alpha, x, 0),
+        unrounded=lambda x, alpha: np.where(x > alpha, x, 0.0),
+        attributes={"alpha": Attribute(1.0, read_coefficient)},
+        probes=lambda _: {"threshold": [1.0]},
+    ),
+    Op(
+        "shrink",
+        lambda xp, x, bias, lambd: xp.select(
+            x < -lambd, x + bias, xp.select(x > lambd, x - bias, 0)
+        ),
+        attributes={
+            "bias": Attribute(0.0, read_coefficient),
+            "lambd": Attribute(0.5, read_coefficient),
+        },
+        probes=lambda _: {"thresholds": [-0.5, 0.5]},
+    ),
     Op(
         "linear",
         lambda xp, x, alpha, beta: alpha * x + beta,

@@ -7,11 +7,11 @@ import numpy as np
 
 from workbench.formats import Array, FloatFormat
 from workbench.formulas import Namespace, Step
-from workbench.ops.attributes import Attribute, read_coefficient
+from workbench.ops.attributes import Attribute, read_coefficient, read_nonzero
 from workbench.ops.elementwise.error_function import erfc
 from workbench.ops.record import Op, both_signs
 from workbench.ops.smoothness import POWER_LIKE, Smoothness, exponential_reach, split_at
-from workbench.ops.special import Rule, nan_rule, values_at
+from workbench.ops.special import Rule, is_edge, nan_rule, values_at
 
 INF = math.inf
 _SQRT_HALF = math.sqrt(0.5)
@@ -24,6 +24,10 @@ _GELU_LINEAR, _GELU_CUBIC = 1.5957691216057308, 0.07135481627260025
 def sigmoid(x: Array) -> Array:
     decay = np.exp(-np.abs(x))
     return np.where(x < 0, decay, 1.0) / (1 + decay)
+
+
+def _softplus(x: Array) -> Array:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 def _gelu_tanh(xp: Namespace, x: Step) -> Step:
@@ -65,6 +69,29 @@ def _elu_special(x: Array, alpha: float) -> list[Rule]:
     return [nan_rule(x), Rule(x >= 0, x), Rule((x == -INF) | (alpha == 0), -alpha)]
 
 
+def _selu_special(x: Array, alpha: float, gamma: float) -> list[Rule]:
+    is_fixed = is_edge(x, gamma) | ((x < 0) & (alpha == 0))
+    return [Rule(is_fixed, gamma * np.where(x < 0, -alpha, x))]
+
+
+def _celu_special(x: Array, alpha: float) -> list[Rule]:
+    return [Rule(~(x < 0), x), Rule(x == -INF, -alpha if alpha > 0 else -INF)]
+
+
+def _quick_gelu(xp: Namespace, x: Step, alpha: float) -> Step:
+    return x / (1 + xp.exp(-alpha * x))
+
+
+def _gate_limit(x: Array, alpha: float) -> Array:
+    """x sigmoid(alpha x) at zeros, infinities and NaN. Elsewhere it only has the right sign."""
+    return np.where(np.isinf(x) & (np.sign(x) * alpha < 0), np.copysign(0.0, x), x)
+
+
+def _swiglu_screen(x: Array, y: Array, alpha: float) -> Array:
+    # A factor beyond float32's range could bring back a gate that float64 has lost to underflow.
+    return np.where(np.abs(y) < 2.0**128, x * sigmoid(alpha * x) * y, np.nan)
+
+
 OPS = (
     Op(
         "sigmoid",
@@ -79,7 +106,7 @@ OPS = (
         "softplus",
         lambda xp, x: xp.max(x, 0) + xp.log1p(xp.exp(-abs(x))),
         special=values_at({-INF: 0.0, INF: INF}),
-        screen=lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+        screen=_softplus,
         smoothness=Smoothness(_exponential_tail_reach),
         probes=_exponential_probes,
     ),
@@ -119,5 +146,54 @@ OPS = (
         smoothness=POWER_LIKE,
         attributes={"alpha": Attribute(1.0, read_coefficient)},
         probes=_exponential_probes,
+    ),
+    Op(
+        "selu",
+        lambda xp, x, alpha, gamma: gamma * xp.select(x < 0, alpha * xp.expm1(x), x),
+        special=_selu_special,
+        screen=lambda x, alpha, gamma: gamma * np.where(x < 0, alpha * np.expm1(x), x),
+        attributes={
+            "alpha": Attribute(1.6732632423543772, read_coefficient),
+            "gamma": Attribute(1.0507009873554805, read_coefficient),
+        },
+        probes=_exponential_probes,
+    ),
+    Op(
+        "celu",
+        lambda xp, x, alpha: xp.select(x < 0, alpha * xp.expm1(x / alpha), x),
+        special=_celu_special,
+        screen=lambda x, alpha: np.where(x < 0, alpha * np.expm1(x / alpha), x),
+        attributes={"alpha": Attribute(1.0, read_nonzero)},
+        probes=_exponential_probes,
+    ),
+    Op(
+        "log_sigmoid",
+        lambda xp, x: -xp.softplus(-x),
+        special=values_at({-INF: -INF, INF: -0.0}),
+        screen=lambda x: -_softplus(-x),
+        probes=_exponential_probes,
+    ),
+    Op(
+        "mish",
+        lambda xp, x: x * xp.tanh(xp.softplus(x)),
+        special=_GATED,
+        screen=lambda x: x * np.tanh(_softplus(x)),
+        probes=_exponential_probes,
+    ),
+    Op(
+        "quick_gelu",
+        _quick_gelu,
+        special=lambda x, alpha: [Rule(is_edge(x), _gate_limit(x, alpha))],
+        screen=lambda x, alpha: x * sigmoid(alpha * x),
+        attributes={"alpha": Attribute(1.702, read_coefficient)},
+        probes=_exponential_probes,
+    ),
+    Op(
+        "swiglu",
+        lambda xp, x, y, alpha: _quick_gelu(xp, x, alpha) * y,
+        special=lambda x, y, alpha: [Rule(is_edge(x, y), _gate_limit(x, alpha) * y)],
+        screen=_swiglu_screen,
+        arity=2,
+        attributes={"alpha": Attribute(1.0, read_coefficient)},
     ),
 )

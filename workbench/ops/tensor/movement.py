@@ -102,6 +102,26 @@ def _pad(
     return x
 
 
+def _tile(xp: Namespace, x: Step, repeats: Integers) -> Step:
+    if len(repeats) != x.ndim or min(repeats, default=0) < 0:
+        raise BadShape(f"tile needs a count for each axis of shape {x.shape}, not {list(repeats)}.")
+    pairs = list(zip(repeats, x.shape, strict=True))
+    shape = within_limit(tuple(count * length for count, length in pairs))
+    copies = xp.expand_dims(x, list(range(0, 2 * x.ndim, 2)))
+    return xp.broadcast_to(copies, [n for pair in pairs for n in pair]).reshape(shape)
+
+
+def _triangular(xp: Namespace, x: Step, upper: bool, diagonal: int) -> Step:
+    """Each place takes its own element, or else a zero that is put after the last."""
+    if x.ndim < 2:
+        raise BadShape(f"triangular takes matrices, and shape {x.shape} has no diagonal.")
+    *batch, height, width = x.shape
+    rows, columns = np.indices((height, width))
+    is_kept = columns - rows >= diagonal if upper else columns - rows <= diagonal
+    elements = xp.concat([x.reshape(*batch, height * width), xp.full((*batch, 1), 0)], axis=-1)
+    return xp.take(elements, np.where(is_kept, rows * width + columns, height * width), axis=-1)
+
+
 _SHAPE = Attribute(None, read_required, aliases=("newShape", "new_shape"))
 _LIST, _REQUIRED = Attribute(None, read_axes), Attribute(None, read_required)
 _ZERO = Attribute(0, read_integer)
@@ -149,5 +169,13 @@ OPS = (
         axes=_LIST,
         mode=choice(("constant", "edge", "reflect", "symmetric", "wrap"), reflection="reflect"),
         value=Attribute(0, read_element, aliases=("constant_value",)),
+    ),
+    _moving("tile", _tile, repeats=replace(_REQUIRED, aliases=("repetitions",))),
+    _moving(
+        "triangular",
+        _triangular,
+        "trilu",
+        upper=Attribute(True, read_flag),
+        diagonal=replace(_ZERO, aliases=("k",)),
     ),
 )

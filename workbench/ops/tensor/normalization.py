@@ -1,7 +1,9 @@
-"""Ops that subtract a mean and divide by a spread, and may then scale and shift."""
+"""Ops that divide by a spread, most after subtracting a mean, and may then scale and shift."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,18 @@ from workbench.formats import Format, find_format
 from workbench.formulas import Namespace, Step, xp
 from workbench.formulas.shapes import Axes, BadShape, common_shape, resolve_axes
 from workbench.ops.attributes import Attribute, read_axes, read_integer, read_nonnegative
-from workbench.ops.record import tensor_op
+from workbench.ops.record import Op, tensor_op
 
 _EPSILON = {"epsilon": Attribute(1e-5, read_nonnegative, aliases=("eps",))}
 _PER_CHANNEL = _EPSILON | {"axis": Attribute(1, read_integer)}
 
 
+def _over_rms(xp: Namespace, x: Step, axes: Sequence[int], epsilon: float) -> Step:
+    return x / xp.sqrt(xp.mean(x * x, axes, keepdims=True) + epsilon)
+
+
 def _normalized(xp: Namespace, x: Step, axes: Sequence[int], epsilon: float) -> Step:
-    deviation = x - xp.mean(x, axes, keepdims=True)
-    return deviation / xp.sqrt(xp.mean(deviation * deviation, axes, keepdims=True) + epsilon)
+    return _over_rms(xp, x - xp.mean(x, axes, keepdims=True), axes, epsilon)
 
 
 def _affine(value: Step, scale: Step | None = None, bias: Step | None = None) -> Step:
@@ -27,11 +32,65 @@ def _affine(value: Step, scale: Step | None = None, bias: Step | None = None) ->
     return value if bias is None else value + bias
 
 
-def layer_normalization(
-    xp: Namespace, x: Step, *affine: Step, epsilon: float, axes: Axes, axis: int | None
+def _stashed(
+    normalize: Callable[[Step], Step],
+    x: Step,
+    affine: Sequence[Step],
+    own: Format | None,
+    stash_type: str | None,
 ) -> Step:
-    over = layer_axes(x.ndim, axes, axis)
-    return _affine(_normalized(xp, x, over, epsilon), *(over_axes(y, x, over) for y in affine))
+    """With ONNX's `stash_type`: the statistics in that format, and later steps in the input's."""
+    if stash_type is None or own is None or stash_type == own.name:
+        return _affine(normalize(x), *affine)
+    value = xp.astype(normalize(xp.astype(x, stash_type)), own)
+    for step, each in zip((xp.mul, xp.add), affine, strict=False):
+        value = xp.astype(step(value, each), own)
+    return value
+
+
+def _over_layer(
+    normalize: Callable[[Namespace, Step, Sequence[int], float], Step],
+) -> Callable[..., Step]:
+    def kernel(
+        xp: Namespace,
+        x: Step,
+        *affine: Step,
+        epsilon: float,
+        axes: Axes,
+        axis: int | None,
+        stash_type: str | None = None,
+    ) -> Step:
+        over = layer_axes(x.ndim, axes, axis)
+        lined_up = [over_axes(each, x, over) for each in affine]
+        return _stashed(
+            lambda y: normalize(xp, y, over, epsilon), x, lined_up, x.format, stash_type
+        )
+
+    return kernel
+
+
+def _over_groups(
+    xp: Namespace,
+    x: Step,
+    *affine: Step,
+    num_groups: int | None,
+    epsilon: float,
+    stash_type: str | None = None,
+) -> Step:
+    if x.ndim < 2:
+        raise BadShape(f"group_normalization takes (batch, channels, ...), not shape {x.shape}.")
+    batch, channels, *others = x.shape
+    if num_groups is None or num_groups < 1 or channels % num_groups:
+        raise BadShape(
+            f"group_normalization needs a num_groups that divides its {channels} channels, "
+            f"not {num_groups}."
+        )
+    groups = num_groups, channels // num_groups
+    grouped = x.reshape(batch, *groups, math.prod(others))
+    lined_up = [along(each, x, 1) for each in affine]
+    lined_up = [each.reshape(*groups, 1) if each.ndim else each for each in lined_up]
+    normalize = partial(_normalized, xp, axes=(2, 3), epsilon=epsilon)
+    return _stashed(normalize, grouped, lined_up, x.format, stash_type).reshape(x.shape)
 
 
 def instance_normalization(
@@ -55,20 +114,6 @@ def standardize(xp: Namespace, x: Step, axes: Axes) -> Step:
     deviation = x - xp.mean(x, over, keepdims=True)
     norm = xp.sqrt(xp.sum(deviation * deviation, over, keepdims=True))
     return deviation / (norm / xp.size(x, over))
-
-
-def _stashed(
-    xp: Namespace, x: Step, *affine: Step, epsilon: float, axes: Axes, axis: int | None, **more: Any
-) -> Step:
-    """With ONNX's `stash_type`: the statistics in that format, and later steps in the input's."""
-    stash, own = more.get("stash_type"), x.format
-    if stash is None or own is None or stash == own.name:
-        return layer_normalization(xp, x, *affine, epsilon=epsilon, axes=axes, axis=axis)
-    over = layer_axes(x.ndim, axes, axis)
-    value = xp.astype(_normalized(xp, xp.astype(x, stash), over, epsilon), own)
-    for step, each in zip((xp.mul, xp.add), affine, strict=False):
-        value = xp.astype(step(value, over_axes(each, x, over)), own)
-    return value
 
 
 def layer_axes(rank: int, axes: Axes, axis: int | None) -> list[int]:
@@ -106,18 +151,26 @@ def _read_format(value: Any, _: Format) -> str:
     return find_format(value).name
 
 
-_LAYER = tensor_op(
-    "layer_normalization",
-    layer_normalization,
-    formula=_stashed,
-    attributes={
-        **_EPSILON,
-        "axes": Attribute(None, read_axes),
-        "axis": Attribute(None, read_integer),
-        "stash_type": Attribute(None, _read_format, is_optional=True),
-    },
-    aliases=("layer_norm",),
-)
+def _stashing(name: str, kernel: Callable[..., Step], **attributes: Attribute) -> Op:
+    """`stash_type` only says where a kernel rounds, so the definition is the kernel without it."""
+
+    def definition(xp: Namespace, *inputs: Step, **attrs: Any) -> Step:
+        return kernel(xp, *inputs, **{name: attrs[name] for name in (*_EPSILON, *attributes)})
+
+    stash = Attribute(None, _read_format, is_optional=True)
+    return tensor_op(
+        f"{name}_normalization",
+        definition,
+        formula=kernel,
+        attributes={**_EPSILON, **attributes, "stash_type": stash},
+        aliases=(f"{name}_norm",),
+    )
+
+
+_LAYER_AXES = {"axes": Attribute(None, read_axes), "axis": Attribute(None, read_integer)}
+_LAYER = _stashing("layer", _over_layer(_normalized), **_LAYER_AXES)
+_RMS = _stashing("rms", _over_layer(_over_rms), **_LAYER_AXES)
+_GROUP = _stashing("group", _over_groups, num_groups=Attribute(None, read_integer))
 _INSTANCE, _BATCH = (
     tensor_op(
         f"{name}_normalization", definition, attributes=_PER_CHANNEL, aliases=(f"{name}_norm",)
@@ -126,7 +179,8 @@ _INSTANCE, _BATCH = (
 )
 
 OPS = (
-    *(replace(op, arity=arity) for op in (_LAYER, _INSTANCE) for arity in (1, 2, 3)),
+    *(replace(op, arity=arity) for op in (_LAYER, _INSTANCE, _GROUP) for arity in (1, 2, 3)),
+    *(replace(_RMS, arity=arity) for arity in (1, 2)),
     *(replace(_BATCH, arity=arity) for arity in (5, 3)),
     tensor_op(
         "standardize",
