@@ -4,15 +4,14 @@ Each step is made in float64 and rounded again. Since float64 has over twice the
 narrower formats, that is the same as rounding once.
 """
 
-import numba
 import numpy as np
 
-from workbench.formats import EXPONENT_BITS, Array, FloatFormat, Format, as_plain, common_format
+from workbench.formats import Array, FloatFormat, Format, as_plain, common_format
 from workbench.kernels.orders import Loop, Totals
+from workbench.numerics.error_free import binade_of, clamp, compiled, inlined
 
 _Grid = tuple[float, float, float, float, float, float]
 _LANES = 256  # outputs that are worked on side by side
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 def _grid(target: Format, flushes: bool = False) -> _Grid:
@@ -48,19 +47,17 @@ def add_products(a: Array, b: Array, compute: Format, loop: Loop) -> Totals:
     return Totals(values.astype(loop.accumulate.dtype), stalled)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _rounded(value: float, grid: _Grid) -> float:
     rounder, smallest_normal, largest, overflow, flushed_below, _ = grid
     size = abs(value)
-    binade = np.int64(np.float64(size).view(np.int64) & EXPONENT_BITS).view(np.float64)
-    binade = binade if binade > smallest_normal else smallest_normal
-    shift = (binade if binade < 2 * largest else 2 * largest) * rounder if rounder else 0.0
+    shift = clamp(binade_of(size), smallest_normal, 2 * largest) * rounder if rounder else 0.0
     size = (size + shift) - shift
     size = overflow if size > largest else size
     return np.copysign(0.0 if size < flushed_below else size, value)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _added(
     total: float, excess: float, lost: float, term: float, grid: _Grid, compensates: bool
 ) -> tuple[float, float, float, bool]:
@@ -72,7 +69,7 @@ def _added(
     return new, new_excess, lost, abs(lost) > grid[5] * abs(total)
 
 
-@_compiled
+@compiled
 def _add(rows: Array, grid: _Grid, compensates: bool, keeps_all: bool) -> tuple[Array, Array]:
     shape = (len(rows), rows.shape[1] if keeps_all else 1)
     totals, stalls = np.empty(shape), np.zeros(shape, np.bool_)
@@ -87,13 +84,13 @@ def _add(rows: Array, grid: _Grid, compensates: bool, keeps_all: bool) -> tuple[
     return totals, stalls
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _term(x: float, y: float, compute: _Grid, narrower: _Grid | None) -> float:
     product = _rounded(x * y, compute)
     return product if narrower is None else _rounded(product, narrower)
 
 
-@_compiled
+@compiled
 def _add_products_in_turn(
     a: Array,
     b: Array,
@@ -127,7 +124,7 @@ def _add_products_in_turn(
                     stalled[n] |= found[3]
 
 
-@_compiled
+@compiled
 def _add_products_pairwise(
     a: Array, b: Array, compute: _Grid, narrower: _Grid | None, grid: _Grid, run: int, totals: Array
 ) -> None:
