@@ -304,6 +304,7 @@ def accumulates(op):
 
 def test_every_op_that_accumulates_has_a_definition_here():
     others = {"instance_normalization", "dot", "vecdot", "matmul", "gemm"}
+    others |= {"attention"}  # in test_attention.py
     assert {op.name for op in OPS if accumulates(op)} == {*DEFINITIONS, *others}
 
 

@@ -19,7 +19,17 @@ from workbench.ops.elementwise import (
 )
 from workbench.ops.quantized import multiplication, quantization
 from workbench.ops.record import Op
-from workbench.ops.tensor import movement, normalization, products, reductions, softmax
+from workbench.ops.tensor import (
+    attention,
+    convolution,
+    movement,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    resizing,
+    softmax,
+)
 
 # An op that can take different numbers of inputs has a record for each, the usual one first.
 OPS = (
@@ -39,6 +49,10 @@ OPS = (
     *products.OPS,
     *softmax.OPS,
     *normalization.OPS,
+    *convolution.OPS,
+    *pooling.OPS,
+    *resizing.OPS,
+    *attention.OPS,
     *movement.OPS,
 )
 REGISTERED: dict[str, Op] = {}  # users' own, by key
