@@ -17,10 +17,13 @@ _SAME_NAME = (
     "batch_normalization quantize_linear dequantize_linear cast gemm "
     "reduce_sum reduce_mean reduce_min reduce_max reduce_l1 reduce_l2 reduce_sum_square "
     "reduce_log_sum reduce_log_sum_exp "
+    "selu celu mish thresholded_relu shrink "
+)
+_ON_IMAGES = (
     "conv conv_transpose max_pool average_pool lp_pool "
     "global_max_pool global_average_pool global_lp_pool resize"
 )
-OPERATORS = {name: name.title().replace("_", "") for name in _SAME_NAME.split()} | {
+OPERATORS = {x: x.title().replace("_", "") for x in (_SAME_NAME + _ON_IMAGES).split()} | {
     "clamp": "Clip",
     "cumulative_sum": "CumSum",
     "fmod": "Mod",
@@ -51,17 +54,42 @@ _VARIADIC = {"Sum": "add", "Max": "max", "Min": "min"}
 _DEFAULTS: Mapping[str, dict[str, object]] = {
     "Reshape": {"allowzero": 0},
     "LayerNormalization": {"axis": -1, "stash_type": 1},
+    "RMSNormalization": {"axis": -1, "stash_type": 1},
+    "GroupNormalization": {"stash_type": 1},
 }
+# With three inputs, one output and no other attributes, these are ops. Otherwise they do more.
+_PLAIN_FORMS = {
+    "Attention": {"is_causal", "scale", "softcap"},
+    "RotaryEmbedding": {"interleaved", "rotary_embedding_dim", "num_heads"},
+}
+# Other domains give these names other inputs or layouts.
+_ONLY_STANDARD = {*_PLAIN_FORMS, *(OPERATORS[name] for name in _ON_IMAGES.split())}
 # These change no exact value, or only repeat the output's format. Few ops have them.
 _HINTS = ("stash_type", "momentum", "saturate", "output_dtype", "precision")
 
 
-def has_reading(operator: str) -> bool:
+def has_reading(node: Node) -> bool:
     """Whether it is read as it stands, and not through its function body."""
+    if (operator := node.op.rpartition(".")[2]) in _PLAIN_FORMS:
+        counts = [sum(map(bool, names)) for names in (node.inputs.values(), node.outputs)]
+        return counts == [3, 1] and node.attrs.keys() <= _PLAIN_FORMS[operator]
     try:
         return operator in ("CastLike", "Range") or bool(find_op(operator))
     except BadInput:
         return False
+
+
+def why_refused(node: Node) -> str | None:
+    """For an operator that has the name of an op, and means something else or more."""
+    domain, _, operator = node.op.rpartition(".")
+    if operator in _ONLY_STANDARD and domain not in ("", "ai.onnx"):
+        return f"There is no op {node.op}."
+    if operator in _PLAIN_FORMS and not has_reading(node):
+        return (
+            f"Outside a model, {operator} is run only with three inputs, one output and the "
+            f"attributes {', '.join(sorted(_PLAIN_FORMS[operator]))}."
+        )
+    return None
 
 
 def is_float8(dtype: str | None) -> bool:
@@ -79,7 +107,11 @@ def translate_folding(node: Node, tensors: dict[str, Tensor]) -> Sequence[Node]:
 
 def translate(node: Node, tensors: Mapping[str, Tensor]) -> Sequence[Node]:
     """`node` has ONNX's names and attributes, and `tensors` hold its inputs."""
+    if reason := why_refused(node):
+        raise Unsupported(reason)
     operator = node.op.rpartition(".")[2]
+    if operator == "SimplifiedLayerNormalization":
+        operator = "RMSNormalization"
     names = [name for name in node.inputs.values() if name]
     if not (names and node.outputs):
         return [node]

@@ -117,7 +117,8 @@ def _expanded(model: Any) -> Any:
     """With its function body in place of each operator that is no op of the catalogue."""
     onnx = onnx_package()
     for _ in range(_MOST_NESTED_FUNCTIONS):
-        schemas = filter(None, (_schema(x) for x in model.graph.node if not has_reading(x.op_type)))
+        unread = (each for each in model.graph.node if not has_reading(_outline(each)))
+        schemas = filter(None, map(_schema, unread))
         functions = {(x.domain, x.name): x for x in schemas if x.all_function_opset_versions}
         if not functions:
             break
@@ -130,6 +131,13 @@ def _expanded(model: Any) -> Any:
             inline_schema_functions=True,
         )
     return model
+
+
+def _outline(node: Any) -> Node:
+    """Its names, without reading the values of its attributes."""
+    inputs = {str(n): name for n, name in enumerate(node.input)}
+    attrs = dict.fromkeys(each.name for each in node.attribute)
+    return Node(node.op_type, inputs, tuple(node.output), attrs)
 
 
 def _read_node(node: Any) -> Node:
@@ -146,4 +154,5 @@ def _read_node(node: Any) -> Node:
             out_dtype = helper.tensor_dtype_to_np_dtype(element).name
         except (KeyError, TypeError):
             raise BadInput(f"{element!r} is no element type of ONNX.") from None
-    return Node(node.op_type, inputs, tuple(node.output), attrs, out_dtype)
+    op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    return Node(op, inputs, tuple(node.output), attrs, out_dtype)

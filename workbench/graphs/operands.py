@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import store
+from workbench.graphs.onnx import why_refused
 from workbench.graphs.records import Node, Tensor
 from workbench.ops import all_ops, find_op
 from workbench.ops.catalogue import REGISTERED
@@ -26,7 +27,8 @@ _SIGNATURES: Mapping[str, Sequence[str]] = {
     **dict.fromkeys(("div", "fmod", "Mod"), _QUOTIENT),
     **dict.fromkeys(("quantize_linear", "dequantize_linear"), _QUANTIZED),
     **dict.fromkeys(
-        ("layer_normalization", "instance_normalization"), (_X, f"{_SCALE} y", f"{_BIAS} z")
+        ("layer_normalization", "instance_normalization", "group_normalization"),
+        (_X, f"{_SCALE} y", f"{_BIAS} z"),
     ),
     "batch_normalization": (
         *(_X, _SCALE, _BIAS),
@@ -40,14 +42,20 @@ _SIGNATURES: Mapping[str, Sequence[str]] = {
     "where": ("condition cond", "true_value x a", "false_value y b"),
     "gemm": (_FIRST, _SECOND, f"{_THIRD} bias"),
     **dict.fromkeys(("conv", "conv_transpose"), (_X, "w weight weights filter y", f"{_BIAS} z")),
+    **dict.fromkeys(("rms_normalization", "SimplifiedLayerNormalization"), (_X, f"{_SCALE} y")),
+    "attention": ("q query x", "k key y", "v value z", "mask attn_mask"),
+    "rope": (_X, "positions y"),
+    "rotary_embedding": (_X, "cos cos_cache y", "sin sin_cache z", "position_ids"),
     "CastLike": (_FIRST, f"target_type {_SECOND} like"),
 }
-_NORMALIZATIONS = ("layer_normalization", "instance_normalization", "batch_normalization")
+_NORMALIZATIONS = tuple(f"{name}_normalization" for name in ("layer", "instance", "group", "batch"))
 _COMMUTATIVE = "Sum add mul min max hypot vecdot equal not_equal logical_and logical_or logical_xor"
 
 
 def _op_name(node: Node) -> str | None:
     """None for an op that cannot be run, whatever its operands."""
+    if why_refused(node):
+        return None
     name = node.op.rpartition(".")[2]
     if name == "Sum" or name in _SIGNATURES:
         return name
