@@ -100,6 +100,7 @@ def test_onnx_tests_of_tensor_ops_pass_on_the_reference():
 def test_the_webnn_suite(shared, backend):
     table = wb.check(shared / "vectors" / "webnn", backend=["exact", backend])
     ran = table[table.outcome != "unsupported"].drop_duplicates(["file", "case", "backend"])
-    assert ran.backend.value_counts().tolist() == [1452, 1452]
+    assert ran.backend.value_counts().tolist() == [1603, 1603]
     failed = table[(table.backend == "exact") & (table.outcome == "fail")]
-    assert [name.split()[0] for name in failed.case] == ["quantizeLinear", "batchNormalization"]
+    due = ["l2Pool2d", "l2Pool2d", "quantizeLinear", "batchNormalization"]
+    assert [name.split()[0] for name in failed.case] == due
