@@ -81,6 +81,48 @@ def test_the_default_kernel_is_close(attrs, backend):
     assert wb.measure("attention", *inputs, backend=backend, **attrs).abs_error.max() < 2e-6
 
 
+ATTENDS = np.array([[1, 0, 1, 1, 0, 0, 1], [0] * 7, [0, 0, 0, 0, 0, 1, 1]], bool)
+MASKS = {
+    "boolean": ATTENDS,
+    "float": np.where(ATTENDS, np.arange(7) / 4, -INF).astype(np.float16),
+    "of keys": ATTENDS[2],
+    "of queries": ATTENDS[:, :1],
+    "zeros and ones": ATTENDS.astype(np.float16),
+}
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+@pytest.mark.parametrize("attrs", SETTINGS, ids=str)
+def test_masks(mask, attrs):
+    inputs = normal("float16", *GROUPED)
+    due = attended(*inputs, mask, **attrs)
+    for dtype in None, "float32":
+        assert_rounds(wb.reference("attention", *inputs, mask, dtype=dtype, **attrs), due)
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+@pytest.mark.parametrize("attrs", [{}, SETTINGS[-1]], ids=str)
+def test_both_kernels_are_close_under_masks(mask, attrs, backend):
+    inputs, kernels = normal("float32", *GROUPED), ["formula", wb.tiled_attention(3)]
+    table = wb.measure("attention", *inputs, mask, kernel=kernels, backend=backend, **attrs)
+    assert set(table.kernel) == {"formula", "tiled:3"}
+    assert (table.abs_error < 2e-6).all()
+    assert (table.result[table.exact == 0] == 0).all()
+
+
+def test_the_tiled_kernel_divides_last():
+    """So its total of the values overflows, where that of the weighted ones does not."""
+    inputs = np.zeros((1, 1)), np.zeros((4, 1)), np.full((4, 1), 2.0**15)
+    kernels = ["formula", wb.tiled_attention(2)]
+    table = wb.measure("attention", *inputs, dtype="float16", kernel=kernels)
+    assert table.result.tolist() == [2**15, INF]
+
+
+def test_a_mask_of_other_integers_is_refused():
+    with pytest.raises(wb.BadInput, match="booleans or floats, not int64"):
+        wb.reference("attention", *normal("float32", *GROUPED), ATTENDS.astype(np.int64))
+
+
 def test_totals_follow_accumulate_and_order(backend):
     q, k, v = np.zeros((1, 1)), np.zeros((4096, 1)), np.ones((4096, 1))
     options = {"dtype": "float16", "compute": "float16", "order": "serial", "backend": backend}
@@ -163,6 +205,7 @@ def test_rope_runs_with_numpys_own_integers(backend):
         ("attention", [(2, 3), (2, 3), (5, 3)], {}, "2 keys but 5 values"),
         ("attention", [(3, 1, 1), (2, 1, 1), (2, 1, 1)], {}, "share 2 key or value heads among 3"),
         ("attention", [(3, 1, 1, 1), (2, 1, 1, 1), (1, 1)], {}, "batch axes"),
+        ("attention", [(2, 3), (2, 3), (2, 3), (3,)], {}, "a mask of shape"),
         ("attention", [(1, 1)] * 3, {"softcap": -1}, "softcap"),
         ("rope", [(2, 3), (2,)], {}, "cannot turn 3 of 3"),
         ("rope", [(2, 4), (2,)], {"rotary_dim": 6}, "cannot turn 6 of 4"),
@@ -175,3 +218,13 @@ def test_rope_runs_with_numpys_own_integers(backend):
 def test_what_does_not_fit_is_refused(op, shapes, attrs, message):
     with pytest.raises(wb.BadInput, match=message):
         wb.reference(op, *map(np.ones, shapes), **attrs)
+
+
+@pytest.mark.parametrize("dtype", [None, "float16"])
+def test_a_definition_hands_on_a_boolean_mask_as_one(dtype):
+    wb.register_op("block", definition=lambda xp, x, mask: x + xp.attention(x, x, x, mask))
+    wb.register_op("causal", definition=lambda xp, x: x + xp.attention(x, x, x, causal=True))
+    x = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
+    masked = wb.measure("block", x, np.tri(5, dtype=bool), dtype=dtype)
+    causal = wb.measure("causal", x, dtype=dtype)
+    assert masked[["reference", "result"]].equals(causal[["reference", "result"]])

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from workbench.measurement import score as score
     from workbench.ops import xp as xp
     from workbench.ops.registration import register_op as register_op
+    from workbench.ops.tensor.attention import tiled_attention as tiled_attention
     from workbench.sweeps import compare as compare
     from workbench.sweeps import sweep as sweep
     from workbench.tables.storage import load as load
@@ -53,6 +54,7 @@ _NAMES = {
     "measurement": ("measure", "reference", "score"),
     "ops": ("xp",),
     "ops.registration": ("register_op",),
+    "ops.tensor.attention": ("tiled_attention",),
     "tables.storage": ("load", "save"),
     "tables.sweep_record": ("Sweep",),
     "sweeps": ("compare", "sweep"),

@@ -35,7 +35,7 @@ def unknown_name(kind: str, name: object, valid: Iterable[str] | Mapping[str, st
     """The error for a wrong name. `valid` lists the names, or maps each spelling to its name."""
     spellings = valid if isinstance(valid, Mapping) else {each: each for each in valid}
     names = list(dict.fromkeys(spellings.values()))
-    close = difflib.get_close_matches(str(name).lower(), list(spellings), n=4, cutoff=0.7)
+    close = difflib.get_close_matches(str(name).lower(), list(spellings), n=4, cutoff=0.65)
     if nearest := list(dict.fromkeys(spellings[each] for each in close)):
         return BadInput(f"Unknown {kind} {name!r}; did you mean {' or '.join(nearest)}?")
     choices = f"choose from {', '.join(names)}" if names else "there are none"

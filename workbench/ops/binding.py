@@ -67,7 +67,13 @@ def bind(
 ) -> tuple[Call, list[Array]]:
     """The call that a user's arguments describe, and its inputs as stored."""
     op, arrays = find_op(name, len(inputs)), list(map(as_array, inputs))
-    formats = _own_formats(op, inputs, arrays) if dtype is None else dtype
+    formats = list(_own_formats(op, inputs, arrays) if dtype is None else _formats_of(op, dtype))
+    # A user's definition may hand any of its inputs on as a mask.
+    is_open = op.scope is not None and not (op.is_elementwise or op.is_variadic)
+    is_open &= not all(each.dtype == bool for each in arrays)
+    for n, array in enumerate(arrays):
+        if array.dtype in (bool, "uint8") if n == op.mask else is_open and array.dtype == bool:
+            formats[n] = find_format("bool")
     call = make_call(op, formats, out_dtype, attrs, [each.shape for each in arrays])
     return call, [store(*pair) for pair in zip(arrays, call.formats, strict=True)]
 

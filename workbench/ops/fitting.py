@@ -42,7 +42,8 @@ def fitted(call: Call, kernel: Formula) -> Step:
 
     steps = in_order(call.graph)
     totals = [each for each in steps if each.name in ACCUMULATING]
-    if call.op.scope is None:
+    # Inputs line up against a product only if it is the op's one total.
+    if call.op.scope is None and not (totals[1:] and totals[0].name == "contract"):
         lined_up = _lined_up(call, kernel, steps, next(iter(totals), None))
         if lined_up is not None:
             return lined_up

@@ -65,6 +65,7 @@ class Op:
 
     arity: int = 1
     is_variadic: bool = False
+    mask: int | None = None  # the input that means one thing as booleans, and another as floats
     is_elementwise: bool = True
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
     aliases: tuple[str, ...] = ()

@@ -285,6 +285,7 @@ _PAIRING = {
 
 OPS = (
     _ATTENTION,
+    replace(_ATTENTION, arity=4, mask=3),
     tensor_op(
         "rope",
         rope,
