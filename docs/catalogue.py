@@ -1,7 +1,10 @@
 """Print docs/ops.md from the catalogues: python docs/catalogue.py >docs/ops.md"""
 
+from contextlib import suppress
+
+from workbench import BadInput
 from workbench.formats import FLOATS, FORMATS, FloatFormat
-from workbench.ops import OPS
+from workbench.ops import OPS, make_call
 
 
 def code(names):
@@ -13,13 +16,27 @@ def table(headings, rows):
     return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
 
 
+def takes_integers(op):
+    """As every input, or else as the first or the output of an op that mixes formats."""
+    if op.takes_integers or not op.signature:
+        return op.takes_integers
+    for dtype in "int8", "float32":
+        with suppress(BadInput):
+            call = make_call(op, dtype)
+            if not isinstance(call.formats[0], FloatFormat) or not isinstance(
+                call.out_format, FloatFormat
+            ):
+                return True
+    return False
+
+
 def op_row(op):
     attributes = (
         name if each.default is None else f"{name}={each.default}"
         for name, each in op.attributes.items()
     )
     inputs = "any" if op.is_variadic else op.arity
-    integers = "yes" if op.takes_integers or op.signature else ""
+    integers = "yes" if takes_integers(op) else ""
     return code([op.name]), inputs, integers, code(attributes), code(op.aliases)
 
 

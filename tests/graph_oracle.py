@@ -72,6 +72,8 @@ def sign_of(x):
 def at_corners(function, *operands):
     """For a function that is strictly monotonic in each operand, or else constant."""
     corners = list(product(*map(ends, operands)))
+    if function in (g.erf, g.erfc) and any(abs(x * x - 3) < 2.0**-60 for (x,) in corners):
+        return None  # MPFR aborts there
     lows, highs = ([directed(way, function, *x) for x in corners] for way in WAYS)
     if any(map(g.is_nan, lows)):
         return math.nan if all(map(g.is_nan, lows)) else None

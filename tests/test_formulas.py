@@ -194,9 +194,13 @@ def assert_restriction_changes_nothing(definition, inputs, rng):
         for count in {1, (root.size + 2) // 3}:
             outputs = np.sort(rng.choice(root.size, count, replace=False))
             part = ends(restricted(root, outputs))
-            for found, due in zip(part, whole, strict=True):
-                if isinstance(rung, InIntervals):
-                    assert_identical(found, due[outputs])
+            if isinstance(rung, InIntervals):  # it may know more, as that x < x is false
+                is_float = whole.is_float[outputs]
+                assert_identical(part.low[is_float], whole.low[outputs][is_float])
+                assert not (np.isnan(part.low) & ~np.isnan(whole.low[outputs])).any()
+                assert not (
+                    (part.low < whole.low[outputs]) | (part.high > whole.high[outputs])
+                ).any()
             # A ball's width may depend on its neighbours, so two need only overlap.
             assert not ((part.low > whole.high[outputs]) | (part.high < whole.low[outputs])).any()
 

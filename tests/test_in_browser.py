@@ -44,11 +44,7 @@ def test_the_mouse_zooms_into_the_first_pole_of_tan_picks_resets_and_exports(tmp
         assert inputs[0] < math.pi / 2 < inputs[-1]
 
         chosen = points[:, 2].argmax()
-        page.mouse.move(*(place := pixel_of(page, *points[chosen, 1:])))
-        expect(page.locator(".hovertext")).to_be_visible()
-        page.mouse.click(*place)
-        expect(page.locator(".wb-details")).to_contain_text(f"{inputs[chosen].view('u4'):032b}")
-        expect(page.locator(".wb-details")).to_contain_text("Trace")
+        pick(page, *points[chosen, 1:], [f"{inputs[chosen].view('u4'):032b}", "Trace"])
 
         page.get_by_role("button", name="Copy", exact=True).click()
         page.get_by_role("button", name="Save CSV").click()
@@ -102,6 +98,19 @@ def hover_at(page, x, y, plot=".wb-plot"):
     return place, " ".join(page.locator(".hovertext").text_content().split())
 
 
+def pick(page, x, y, texts):
+    """Plotly drops a click that comes while it redraws, as it may on a busy machine."""
+    for timeout in 10_000, 10_000, 90_000:
+        page.mouse.click(*hover_at(page, x, y)[0], delay=30)
+        try:
+            for text in texts:
+                expect(page.locator(".wb-details")).to_contain_text(text, timeout=timeout)
+            return
+        except AssertionError:
+            if timeout == 90_000:
+                raise
+
+
 def test_the_mouse_finds_the_cell_beside_a_mark_and_the_mark_only_on_it(tmp_path):
     step = 2.0**-6
     over = (20 - 16 * step, 20 + 15 * step)
@@ -113,15 +122,11 @@ def test_the_mouse_finds_the_cell_beside_a_mark_and_the_mark_only_on_it(tmp_path
         page.locator(".wb-plot").scroll_into_view_if_needed()
         for across, up in (0, 1), (0, 0), (0, -1), (1, 0):
             x, y = 20 + across * step, 20 + up * step
-            place, words = hover_at(page, x, y)
+            _, words = hover_at(page, x, y)
             assert f"x {x:.9g}y {y:.9g}reference" in words
             assert ("spurious_nan" in words) == (x == y)
-            page.mouse.click(*place, delay=30)
-            for value in x, y:
-                bits = f"{np.float16(value).view('u2'):016b}"
-                expect(page.locator(".wb-details")).to_contain_text(bits)
-            status = "spurious_nan" if x == y else "correct"
-            expect(page.locator(".wb-details")).to_contain_text(status)
+            bits = [f"{np.float16(value).view('u2'):016b}" for value in (x, y)]
+            pick(page, x, y, [*bits, "spurious_nan" if x == y else "correct"])
             page.wait_for_timeout(600)  # or the next click would be a double one
 
 

@@ -35,14 +35,15 @@ def add_products(a: Array, b: Array, compute: Format, loop: Loop) -> Totals:
     shape = (len(a), -(-len(b) // loop.run), b.shape[1])
     totals, stalls, grid = np.empty(shape), np.zeros(shape, np.bool_), _grid(loop.accumulate)
     is_wide_enough = common_format([compute, loop.accumulate]) == loop.accumulate
+    grids: tuple[_Grid, _Grid | None, _Grid]
     grids = _grid(compute), None if is_wide_enough else grid, grid
     for run, first in enumerate(range(0, len(b), loop.run)):
-        factors = a[:, first : first + loop.run].copy(), b[first : first + loop.run]
+        rows, columns = a[:, first : first + loop.run].copy(), b[first : first + loop.run]
         if loop.style == "pairwise":
-            _add_products_pairwise(*factors, *grids, run, totals)
+            _add_products_pairwise(rows, columns, *grids, run, totals)
         else:
             excesses = np.empty(_LANES) if loop.style == "compensated" else None
-            _add_products_in_turn(*factors, *grids, excesses, run, totals, stalls)
+            _add_products_in_turn(rows, columns, *grids, excesses, run, totals, stalls)
     values, stalled = (x.swapaxes(1, 2).reshape(-1, shape[1]) for x in (totals, stalls))
     return Totals(values.astype(loop.accumulate.dtype), stalled)
 
