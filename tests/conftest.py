@@ -88,6 +88,13 @@ def backend(request, require):
     return require(request.param)
 
 
+@pytest.fixture
+def half_backend(backend, request):
+    if backend == "webgpu" and "float16" in request.getfixturevalue("adapter").missing_formats:
+        pytest.skip("the adapter has no float16")
+    return backend
+
+
 @pytest.fixture(params=BACKENDS)
 def any_backend(request, require):
     return require(request.param)

@@ -12,13 +12,6 @@ from workbench.backends.webgpu.device import Adapter
 ORDERS = ["serial", "pairwise", "blocked", "blocked:5", "compensated"]
 
 
-@pytest.fixture
-def half_backend(backend, request):
-    if backend == "webgpu" and "float16" in request.getfixturevalue("adapter").missing_formats:
-        pytest.skip("the adapter has no float16")
-    return backend
-
-
 def added(terms, order):
     """The order again, on NumPy scalars, which round at every step."""
     if order == "pairwise" and len(terms) > 1:

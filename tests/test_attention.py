@@ -123,9 +123,9 @@ def test_a_mask_of_other_integers_is_refused():
         wb.reference("attention", *normal("float32", *GROUPED), ATTENDS.astype(np.int64))
 
 
-def test_totals_follow_accumulate_and_order(backend):
+def test_totals_follow_accumulate_and_order(half_backend):
     q, k, v = np.zeros((1, 1)), np.zeros((4096, 1)), np.ones((4096, 1))
-    options = {"dtype": "float16", "compute": "float16", "order": "serial", "backend": backend}
+    options = {"dtype": "float16", "compute": "float16", "order": "serial", "backend": half_backend}
     narrow = wb.measure("attention", q, k, v, **options)
     assert narrow.event[0] == "stalled"
     wide = wb.measure("attention", q, k, v, accumulate="float32", **options)

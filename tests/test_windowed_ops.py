@@ -248,10 +248,10 @@ def test_max_pool_pads_formats_without_infinity(dtype):
         ("average_pool", [(1, 1, 64, 64)], 1, 0.5),
     ],
 )
-def test_the_order_and_the_accumulator_count(op, shapes, due, stalled, backend):
+def test_the_order_and_the_accumulator_count(op, shapes, due, stalled, half_backend):
     def result(**method):
         inputs = (np.ones(each, np.float16) for each in shapes)
-        return wb.measure(op, *inputs, backend=backend, **method).result[0]
+        return wb.measure(op, *inputs, backend=half_backend, **method).result[0]
 
     assert result() == result(order="serial", accumulate="float32") == due
     assert result(order="serial", compute="float32") == due

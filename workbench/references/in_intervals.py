@@ -103,8 +103,9 @@ class InIntervals(Arithmetic):
         """A primitive's value, where no rule gives it."""
         stop_if_asked()
         op = call.op
-        if any(each is None for each in operands):
-            return None
+        if any(each is None for each in operands):  # whatever it is, arithmetic passes a NaN on
+            has_nan = any(isinstance(each, float) and each != each for each in operands)
+            return math.nan if has_nan and not op.exact else None
         if op.stepped_below is not None and not isinstance(operands[0], mpq):
             return self._staircase(call, self._as_interval(operands[0]))
         if not (op.exact or all(map(_is_number, operands))):
