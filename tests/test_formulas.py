@@ -163,6 +163,8 @@ def small_integers():
 @pytest.mark.parametrize("text", AS_IN_NUMPY)
 def test_xp_means_what_numpy_does(text):
     definition, inputs = eval(f"lambda xp, x, y: {text}"), small_integers()
+    if np.lib.NumpyVersion(np.__version__) < "2.1.0" and ("min=" in text or "cumulative" in text):
+        pytest.skip("this NumPy lacks the standard's name")
     with np.errstate(all="ignore"):
         due = np.asarray(definition(np, *inputs))
     found = reference(definition, *inputs)

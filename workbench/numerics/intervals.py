@@ -106,9 +106,9 @@ class Interval:
         if mpf_sign(self.high) <= 0:
             mirrored = (-self).inner_integer()
             return mirrored and -mirrored
-        if self.low[2] + self.low[3] > _MODERATE:
+        if (top := self.low[2] + self.low[3]) > _MODERATE:
             return None
-        above = libmp.to_int(self.low, "f") + 1
+        above = 1 if top <= 0 else libmp.to_int(self.low, "f") + 1  # a huge shift would overflow
         return int(above) if mpf_lt(libmp.from_int(above), self.high) else None
 
     def inner_ratios(self) -> tuple[Ratio, Ratio]:
