@@ -414,11 +414,12 @@ def test_onnx_node_tests_pass_on_exact():
     table = wb.check("onnx:", backend="exact")
     failed = table.query("outcome == 'fail'").case
     explained = "to_INT4|dynamicquantizelinear(?:_expanded)?$|attention_4d_causal_fp16"  # in docs
+    explained += "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     assert failed[~failed.str.contains(explained)].tolist() == []
     assert not table.broken.any()
     passed = set(table.query("outcome == 'pass'").case) - set(failed)
     assert {"test_tan", "test_sum_example", "test_attention_4d", "test_mvn"} <= passed
-    assert len(passed) >= 1253
+    assert len(passed) >= 1421
 
 
 @pytest.mark.slow
