@@ -18,6 +18,7 @@ from peers import Scorecard, best_time, best_times, mpfr_loop, random_bits
 
 import workbench as wb
 from workbench.ops import OPS
+from workbench.sweeps import driver
 from workbench.sweeps.batches import Measurer
 from workbench.sweeps.sampling import Exhaustive
 
@@ -25,6 +26,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from oracle import FUNCTIONS
 
 CHUNK = 2**14
+PEER_STRIDE = 31  # its chunks are many and alike, so a share of them gives its rate
 COMMON = "exp", "log", "sin", "tan", "tanh"
 
 
@@ -49,12 +51,15 @@ def plain_numpy(function, stride):
 
 @contextmanager
 def thinned(stride):
-    """Let sweeps take only every so many of their batches."""
+    """Let sweeps take only every so many of their batches, made small to cover every binade."""
     length, batch = Exhaustive.__len__, Exhaustive.batch
-    with mock.patch.multiple(
-        Exhaustive,
-        __len__=lambda plan: length(plan) // stride,
-        batch=lambda plan, number: batch(plan, number * stride + stride // 2),
+    with (
+        mock.patch.multiple(
+            Exhaustive,
+            __len__=lambda plan: length(plan) // stride,
+            batch=lambda plan, number: batch(plan, number * stride + stride // 2),
+        ),
+        mock.patch.object(driver, "LARGEST_BATCH", driver.LARGEST_BATCH if stride == 1 else 2**22),
     ):
         yield
 
@@ -83,7 +88,9 @@ def against_numpy(card, ops, stride):
     ratios = []
     for op in ops or COMMON:
         ours, own = sweep_time(op, stride)
-        theirs = best_time(partial(plain_numpy, getattr(np, op), stride), 1) * stride / 2**32
+        theirs = (
+            best_time(partial(plain_numpy, getattr(np, op), PEER_STRIDE), 2) * PEER_STRIDE / 2**32
+        )
         ratios.append(theirs / ours)
         card.expect(
             f"{op:5} {ours * 1e9:5.2f} ns ({own * 1e9:.2f} above the kernel), plain NumPy "

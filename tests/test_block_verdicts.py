@@ -8,10 +8,12 @@ from test_sweeps import MODELLED
 import workbench as wb
 from workbench.contracts import Verdict, judge, prepare_bounds
 from workbench.contracts.margins import prepare_margins
+from workbench.contracts.wgsl_table import accuracy_table
 from workbench.formats import FLOAT32, from_ranks, to_ranks
 from workbench.ops import Method, make_call
 from workbench.sweeps import blocks, plain_blocks
-from workbench.sweeps.sampling import BLOCK
+from workbench.sweeps.sampling import BLOCK, Blocks
+from workbench.sweeps.tally import Tally
 
 LANDMARKS = [2.0**-126, 2.0**-24, 0.5, np.log(2), 1, np.pi / 2, 2, np.pi, 44.4, 88.7, 2.0**64, 3e38]
 
@@ -32,19 +34,24 @@ def test_a_block_s_verdict_is_that_of_every_row(contract, count):
     rng, decided = np.random.default_rng(0), []
     for op in MODELLED:
         call = make_call(op, "float32")
-        if not (marginer := prepare_margins(contract, call, Method())):
-            continue
+        marginer = prepare_margins(contract, call, Method())
         moderate = rng.choice([-1, 1], count) * 2 ** rng.uniform(-6, 7, count)
         centres = to_ranks(np.float32([*moderate, *rng.choice(LANDMARKS, 4)]), FLOAT32)
         x = blocks_at([*centres, *(centres[count:] - 1), *rng.integers(2**32, size=count)])
-        models, reference = blocks.fit(call, x), wb.reference(op.name, x)
+        ends, reference = x[:, [0, -1]].T, wb.reference(op.name, x)
+        models, margins = blocks.fit(call, ends), marginer(*FLOAT32.widen(ends))
+        if not np.any(margins):
+            continue
         bounds = prepare_bounds(contract, call)([x.ravel()])
-        margins = marginer(FLOAT32.widen(x[:, 0]), FLOAT32.widen(x[:, -1]))
+        ceilings = plain_blocks.ceilings(models, ends, FLOAT32, None)
+        batch = Blocks(None, np.arange(len(x)), ends)
         for steps in 0, 1, -1, 2, -2, 3, -3, 4, -9, 17, -33, 4000:
-            result = stepped(reference, steps)
-            (skim,) = plain_blocks.skim(models, x, [result], FLOAT32)
-            claims = np.where(skim.is_plain, plain_blocks.verdicts(skim, models, margins), -1)
-            rows = judge(bounds, result.ravel()).reshape(x.shape)
+            result, tally = stepped(reference, steps).ravel(), Tally.empty(batch.bins, 1)
+            skimmer = plain_blocks.Skimmer(models, batch, ceilings, margins)
+            skimmer.skim(slice(0, len(x)), result)
+            skimmer.count_into(tally)
+            claims = np.where(tally.verdicts.any(axis=1), tally.verdicts.argmax(axis=1), -1)
+            rows = judge(bounds, result).reshape(x.shape)
             assert (rows == claims[:, None])[claims >= 0].all(), (op.name, steps)
             decided += claims.tolist()
     assert min(decided.count(Verdict.within), decided.count(Verdict.unbounded)) > 40 * count
@@ -54,8 +61,9 @@ def test_a_block_s_verdict_is_that_of_every_row(contract, count):
 @pytest.mark.parametrize("op", MODELLED, ids=lambda op: op.name)
 def test_no_bound_hides_inside_a_block_near_the_end_of_a_domain(op):
     call = make_call(op, "float32")
-    if not (marginer := prepare_margins("wgsl", call, Method())):
+    if op.name not in accuracy_table(FLOAT32) or call.parameters:
         pytest.skip("not built into WGSL")
+    marginer = prepare_margins("wgsl", call, Method())
     firsts = np.arange(0, 2**32, BLOCK, dtype=np.uint64)
     ends = (FLOAT32.widen(from_ranks(firsts + each, FLOAT32)) for each in (0, BLOCK - 1))
     is_unbounded = marginer(*ends).is_unbounded
@@ -83,7 +91,7 @@ def test_a_sweep_by_blocks_finds_the_verdicts_and_edges_of_one_by_rows(op, start
         options = {"over": over, "backend": backend, "contract": "wgsl", "edges": True, "bins": 4}
         quick = wb.sweep(op, **options)
         with monkeypatch.context() as patch:
-            patch.setattr(blocks, "has_blocks", lambda *_: False)
+            patch.setattr("workbench.sweeps.driver.can_model", lambda *_: False)
             plain = wb.sweep(op, **options)
         pd.testing.assert_frame_equal(quick.edges, plain.edges)
         verdicts = ["within", "outside", "unbounded"]

@@ -23,7 +23,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ign
 def tanh(x):
     if x.min() > 0.5:
         print(flush=True)
-        time.sleep(0.4)
+        time.sleep(0.15)
     return np.tanh(x)
 wb.sweep("tanh", backend=tanh, over=(0.001, 100), samples="all", edges=True, checkpoint=sys.argv[1])
 """
@@ -55,7 +55,7 @@ def scored(monkeypatch):
     """The size of each batch that is scored."""
     sizes, survey = [], Measurer.survey
     monkeypatch.setattr(
-        Measurer, "survey", lambda self, x: sizes.append(len(x.inputs[0])) or survey(self, x)
+        Measurer, "survey", lambda self, x: sizes.append(x.span.size) or survey(self, x)
     )
     return sizes
 
@@ -73,7 +73,7 @@ def test_a_stopped_sweep_resumes(how, whole, scored, tmp_path):
     path = tmp_path / "progress"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", STALLING, path], **pipes) as child:
-        for _ in range(8):  # three seconds, in which the progress has been saved
+        for _ in range(20):  # three seconds, in which the progress has been saved
             assert child.stdout.readline(), child.stderr.read()
         child.kill() if how == "kill" else child.send_signal(signal.SIGINT)
         child.communicate()

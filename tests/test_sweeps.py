@@ -1,6 +1,8 @@
 import time
 from dataclasses import replace
+from fractions import Fraction
 
+import mpmath
 import numba
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ from values import every_value
 
 import workbench as wb
 from workbench.backends.webgpu import counting
-from workbench.formats import FLOAT32, from_ranks, to_ranks
+from workbench.formats import FLOAT32, find_format, from_ranks, to_ranks
 from workbench.ops import OPS, find_op, make_call
 from workbench.references import find_truth
 from workbench.sweeps import blocks
@@ -116,9 +118,9 @@ def test_block_models_are_within_their_bound(op):
     firsts = np.append(anywhere, to_ranks(moderate, FLOAT32)) // BLOCK * BLOCK
     x = from_ranks(firsts[:, None] + np.arange(BLOCK, dtype=np.uint64), FLOAT32)
     call, wide = make_call(op, "float32"), FLOAT32.widen(x).ravel()
-    models = blocks.fit(call, x)
-    assert models.holds.any()
-    found, due = blocks.block_truth(call, models, np.arange(len(x)), wide), find_truth(call, [wide])
+    models = blocks.fit(call, x[:, [0, -1]].T)
+    assert models.records["holds"].any()
+    found, due = blocks.block_truth(call, models, wide), find_truth(call, [wide])
     np.testing.assert_array_equal(found.reference, due.reference)
     is_finite = np.isfinite(due.reference)
     np.testing.assert_array_equal(found.ulp[is_finite], due.ulp[is_finite])
@@ -161,6 +163,44 @@ def test_the_fast_path_agrees_with_measure(op, rounds):
 def test_angle_addition_agrees_with_measure(op, start):
     x = floats_from(start, 200_000)
     assert_sums_up(wb.sweep(op, over=(x[0], x[-1]), bins=2), wb.measure(op, x))
+
+
+@pytest.mark.parametrize(
+    "out_dtype", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2fnuz", "float4_e2m1fn"]
+)
+@pytest.mark.parametrize("op", ["sinh", "sin"])
+def test_blocks_agree_with_measure_at_the_ends_of_a_narrow_output(op, out_dtype):
+    target = find_format(out_dtype)
+    for size in target.smallest_subnormal / 2, target.smallest_normal, target.largest, 1e9:
+        for centre in np.arcsinh([size, -size]):
+            x = floats_from(
+                from_ranks(to_ranks(np.float32(centre), FLOAT32) - 15_000, FLOAT32), 30_000
+            )
+            options = {"out_dtype": out_dtype, "backend": ["numpy", "numpy+ftz"]}
+            run = wb.sweep(op, over=(x[0], x[-1]), bins=2, **options)
+            assert_sums_up(run, wb.measure(op, x, **options))
+
+
+def test_no_float32_above_one_is_near_a_multiple_of_a_quarter_turn():
+    with mpmath.workprec(400):
+        for exponent in range(-23, 105):
+            rate = Fraction(int(mpmath.ldexp(2 / mpmath.pi, exponent + 300)), 2**300)
+            # Of all multiples under a bound, one of a continued fraction's convergents is nearest.
+            rest, count, earlier = rate % 1, 1, 0
+            while (following := int(1 / rest) * count + earlier) < 2**24:
+                rest, count, earlier = 1 / rest % 1, following, count
+            assert abs(count * rate - round(count * rate)) * np.pi / 2 > 2.0**-30
+
+
+@pytest.mark.parametrize("op", ["sin", "cos", "tan"])
+def test_angle_addition_is_right_where_it_cancels_most(op):
+    centres = np.float32([16367173 * 2.0**72, 16367173 * 2.0**73, -10741887 * 2.0**11, 1e4, 3e38])
+    firsts = to_ranks(centres, FLOAT32) // BLOCK * BLOCK
+    x = from_ranks(firsts[:, None] + np.arange(BLOCK, dtype=np.uint64), FLOAT32)
+    models = blocks.fit(make_call(find_op(op), "float32"), x[:, [0, -1]].T)
+    due = wb.reference(op, x.astype(float))
+    assert min(abs(due).min(), 1 / abs(due).max()) < 2.0**-28
+    np.testing.assert_allclose(blocks.turned_values(*models), due, rtol=2.0**-48)
 
 
 def test_each_bin_keeps_its_worst_by_every_metric():

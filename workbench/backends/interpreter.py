@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from workbench.formats import Array, Format
 from workbench.formulas import Step, fold
 from workbench.kernels.input_precision import cut_down
 from workbench.kernels.orders import Loop, Terms, Totals
-from workbench.kernels.running import Pending, Run
+from workbench.kernels.running import Mapper, Pending, Run
 from workbench.ops import Call, Layout, Method
 from workbench.ops.lowering import lower
 
@@ -62,7 +63,16 @@ class Interpreter(ABC):
             values, last = finish(data)
             return Outcome(values, np.broadcast_to(last.events, data.shape).ravel())
 
+        @cache
+        def one_map(dtypes: tuple[np.dtype[Any], ...]) -> Mapper | None:
+            stand_ins = [np.empty(0, each) for each in dtypes]
+            return Run(self, method, stand_ins).as_one_map(root, call.out_format)
+
+        def run(data: Layout) -> Array:
+            # Sweeps call this thousands of times, and walking the graph holds the GIL.
+            dtypes = tuple(each.dtype for each in data.operands)
+            mapper = one_map(dtypes) if call.op.is_elementwise else None
+            return mapper(cut_down(data.operands, method)) if mapper else finish(data)[0]
+
         labels = {**self.device_labels, "kernel": kernel, **method.labels(call)}
-        return Runner(
-            lambda data: finish(data)[0], method, labels, observe if method.order else None
-        )
+        return Runner(run, method, labels, observe if method.order else None)

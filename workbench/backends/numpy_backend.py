@@ -101,6 +101,16 @@ class NumPy(Interpreter):
     def map(
         self, root: Step, arrays: Sequence[Array], compute: Format, out_format: Format
     ) -> Array:
+        function = self.primitives(compute).get(root.name)
+        if isinstance(function, np.ufunc) and all(x.name == "input" for x in root.operands):
+            # There are no temporaries to keep in the cache, and one call has no need of the GIL.
+            operands = (
+                convert(arrays[x.attrs["position"]].ravel(), compute) for x in root.operands
+            )
+            with np.errstate(all="ignore"):
+                value = convert(function(*operands), compute)
+            return convert(value, out_format).reshape(arrays[0].shape)
+
         functions = {**_STRUCTURAL, **self.primitives(compute), "flush": compute.flush}
         flat = [each.ravel() for each in arrays]
         constants: dict[Step, Array] = {}
@@ -116,10 +126,6 @@ class NumPy(Interpreter):
             return value if step.name in CONDITIONS else convert(value, compute)
 
         with np.errstate(all="ignore"):
-            is_one_ufunc = isinstance(functions.get(root.name), np.ufunc)
-            if is_one_ufunc and all(each.name == "input" for each in root.operands):
-                rows = slice(None)  # no temporaries to keep in the cache, and no need for the GIL
-                return convert(fold(root, visit), out_format).reshape(arrays[0].shape)
             result = np.empty(arrays[0].size, out_format.dtype)
             for rows in chunks(flat):
                 result[rows] = convert(fold(root, visit), out_format)

@@ -30,10 +30,10 @@ class Margins(NamedTuple):
 Marginer = Callable[[Array, Array], Margins]  # from the ends of runs that do not cross zero
 
 
-def prepare_margins(contract: str, call: Call, method: Method) -> Marginer | None:
-    """For an op of one input. There are none for a formula under WGSL."""
+def prepare_margins(contract: str, call: Call, method: Method) -> Marginer:
+    """For an op of one input. Those of a formula under WGSL prove nothing."""
     if call.op.scope is not None or {*call.formats, call.out_format} != {FLOAT32}:
-        return None
+        return _none
     if find_contract(contract) is WEBNN:
         return partial(_of_webnn, call.op.name)
     is_formula = isinstance(method.kernel, Formula) or method.kernel == "formula"
@@ -41,8 +41,12 @@ def prepare_margins(contract: str, call: Call, method: Method) -> Marginer | Non
     return (
         partial(_of_wgsl, call.op.name)
         if is_built_in and method.compute in (None, FLOAT32)
-        else None
+        else _none
     )
+
+
+def _none(first: Array, _: Array) -> Margins:
+    return Margins(np.zeros(len(first), bool), *np.zeros((2, len(first))))
 
 
 def _of_webnn(name: str, first: Array, _: Array) -> Margins:

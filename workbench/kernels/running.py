@@ -5,7 +5,7 @@ adds them up. So the terms of a product are never all held at once. The host mov
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Protocol
@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.exceptions import BadInput, Unsupported
 from workbench.formats import Array, FloatFormat, Format, as_plain, find_format, store
-from workbench.formulas import CONDITIONS, Step, fold, input_at, make_step
+from workbench.formulas import CONDITIONS, Step, fold, in_order, input_at, make_step
 from workbench.formulas.indexing import located, sorted_positions
 from workbench.formulas.restriction import passed_on
 from workbench.formulas.shapes import Shape, from_rows, moved_last, tiles, within_limit
@@ -39,6 +39,8 @@ class Event(IntEnum):
 _INPUT_NOT_FINITE = 4
 _UNMARKED = np.zeros((), np.int8)
 _MOST_ARRAYS = 5  # in one expression: WebGPU promises 8 buffers, and a loop takes 3 of its own
+_MAKE_ARRAYS = ("data", "count", "convert", "cast")
+Mapper = Callable[[Sequence[Array]], Array]
 
 
 class Machine(Folder, Protocol):
@@ -126,6 +128,22 @@ class Run:
             operands = [self._as_array(each) for each in operands]
         root = make_step(step.name, [x.root for x in operands], step.attrs, format=step.format)
         return Pending(root, marks, _arrays_of(operands))
+
+    def as_one_map(self, root: Step, out_format: Format) -> Mapper | None:
+        """The same run for any flat inputs of these dtypes, if no step needs an array."""
+        steps = in_order(root)
+        if not all(x.is_elementwise and x.name not in _MAKE_ARRAYS for x in steps):
+            return None
+        if self.method.order or not 0 < sum(x.name == "input" for x in steps) <= _MOST_ARRAYS:
+            return None
+        expression, arrays = self._expression(value := fold(root, self.visit))
+        places = {id(x): n for n, x in enumerate(self.inputs)}
+        if not all(id(x) in places for x in arrays):
+            return None
+        used, compute, machine = [places[id(x)] for x in arrays], value.format, self.machine
+        return lambda inputs: machine.map(
+            expression, [inputs[n] for n in used], compute, out_format
+        )
 
     def _as_array(self, value: Pending) -> Pending:
         waits = value.root.operands and value.root.name not in CONDITIONS

@@ -17,7 +17,8 @@ from workbench.formats import EXPONENT_BITS, Array
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
-inlined = numba.njit(forceinline=True, error_model="numpy")
+# Unless told, a function takes on the fast math of the first loop that calls it.
+inlined = numba.njit(forceinline=True, error_model="numpy", fastmath=False)
 _SHARED = (Path(__file__), *sorted(Path(__file__).parent.glob("*_steps.py")))
 _DIGEST = f"{zlib.crc32(b''.join(each.read_bytes() for each in _SHARED)):x}"
 

@@ -21,9 +21,8 @@ class Smoothness(NamedTuple):
     # definition, and is NaN throughout if it is at both.
     piece: Callable[..., Array] = lambda x, *_: np.zeros_like(x)
 
-    # For where the reach is too short: a faster screen of rows of evenly spaced inputs, given
-    # each row's first input, the step and the length.
-    screen_grid: Callable[[Array, float, int], Array] | None = None
+    # A sine, cosine or tangent: where the reach is too short, angle addition serves.
+    is_circular: bool = False
 
 
 def half_way_to_zero(x: Array, *_: float) -> Array:

@@ -1,6 +1,5 @@
 """One batch of a sweep: run each kernel on it, and keep what is worth keeping."""
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -13,20 +12,20 @@ from workbench.backends.cpu import processor_name
 from workbench.contracts import judge, prepare_bounds
 from workbench.contracts.margins import Marginer, prepare_margins
 from workbench.contracts.records import Bounder
-from workbench.formats import FLOAT32, Array, from_ranks
-from workbench.ops import Call, Method, chunks
+from workbench.formats import FLOAT32, Array, FloatFormat, from_ranks
+from workbench.interruption import stop_if_asked
+from workbench.ops import Call, Layout, Method, chunks
 from workbench.ops.call import CHUNK
 from workbench.references import Truth, find_truth
 from workbench.sweeps import blocks, plain_blocks
-from workbench.sweeps.edges import NON_MONOTONIC, Edges, add_scored, backward_steps, no_edges
-from workbench.sweeps.sampling import BLOCK, Batch, Span
-from workbench.sweeps.scored_rows import pick_rows
+from workbench.sweeps.edges import Edges, Steps, add_scored, no_edges
+from workbench.sweeps.sampling import BLOCK, Batch, Blocks, Span
 from workbench.sweeps.tally import Tally
 from workbench.tables.error_tables import score_rows
 from workbench.tables.scoring import Errors
 
-# Two threads that both take many small steps would hand the GIL over at each, which costs more.
-_small_steps = threading.Lock()
+# So many inputs and their results stay in the last cache. A device wants fewer, larger calls.
+_STRIP, _STRIP_FOR_A_DEVICE = 2**20, 2**22
 
 
 class Findings(NamedTuple):
@@ -48,15 +47,11 @@ class Findings(NamedTuple):
 class Piece(NamedTuple):
     """Some rows of a batch, in a size that stays in the cache, with their truth."""
 
-    rows: slice | Array  # of the batch's arrays, once those are shaped to `width` columns
-    width: int
     starts: Array
     bins: Array
     inputs: Sequence[Array]  # widened
     truth: Truth
-
-    def of(self, values: Array) -> Array:
-        return values.reshape(-1, self.width)[self.rows].ravel()
+    ranks: Array | None  # if edges are sought
 
 
 @dataclass(frozen=True)
@@ -88,7 +83,7 @@ class Measurer:
         ]
 
     @cached_property
-    def marginers(self) -> list[Marginer | None]:
+    def marginers(self) -> list[Marginer]:
         contract = self.contract
         return [prepare_margins(contract, self.call, x) for x in self.methods()] if contract else []
 
@@ -99,119 +94,124 @@ class Measurer:
         """What must be the same wherever and whenever a part of one sweep is measured."""
         return {"processor": processor_name(), "labels": [dict(x.labels) for x in self.runners]}
 
+    @cached_property
+    def waits_for_a_device(self) -> bool:
+        return any(each.labels["backend"].startswith("webgpu") for each in self.runners)
+
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        data = self.call.arrange(inputs)
+        data = Layout(flat := tuple(inputs), flat, flat[0].shape)
         return [runner.run(data) for runner in self.runners]
 
-    def survey(self, batch: Batch) -> list[Findings]:
-        call = self.call
-        found = [Findings.empty(np.unique(batch.bins), call.op.arity) for _ in self.runners]
-        if not len(batch.bins):
-            return found
-        results, models = self.run(batch.inputs), None
-        if blocks.has_blocks(call, batch) and all(self.marginers):
-            with _small_steps:
-                models = blocks.fit(call, batch.inputs[0].reshape(-1, BLOCK))
-            pieces = self._skimmed_pieces(batch, models, results, found)
-        else:
-            pieces = self._all_pieces(batch)
+    def runs(self, batch: Batch | Blocks) -> Iterator[tuple[slice, Sequence[Array], list[Array]]]:
+        """Every call of the kernels for a batch: which of its blocks, the inputs, the results."""
+        if isinstance(batch, Blocks):
+            for strip, x in batch.strips(
+                _STRIP_FOR_A_DEVICE if self.waits_for_a_device else _STRIP
+            ):
+                stop_if_asked()
+                yield strip, [x], self.run([x])
+        elif len(batch.bins):
+            yield slice(None), batch.inputs, self.run(batch.inputs)
 
-        for piece in pieces:
-            for n, (result, (tally, edges)) in enumerate(zip(results, found, strict=True)):
-                errors, columns = self._score(piece, result, tally)
-                if self.contract:
-                    verdicts = judge(self.bounders[n](piece.inputs), columns[-1])
-                    tally.add_verdicts(piece.starts, piece.bins, verdicts, columns)
-                if self.finds_edges:
-                    add_scored(edges, _ranks(batch, piece), errors, self.max_ulp)
-        if self.finds_edges:
-            self._add_backward_steps(batch, results, models, found)
+    def following(self, batch: Batch | Blocks) -> list[Array] | None:
+        """The results for the next batch's first input, if edges need the step to it."""
+        if not (self.finds_edges and (span := batch.span) and span.last < self.spans[0].last):
+            return None
+        return self.run([from_ranks(np.array([span.last + 1], np.uint64), span.format)])
+
+    def survey(self, batch: Batch | Blocks) -> list[Findings]:
+        found = [Findings.empty(np.unique(batch.bins), self.call.op.arity) for _ in self.runners]
+        span = batch.span if self.finds_edges else None
+        steps = [Steps(self.call, span, each.edges) for each in found] if span else []
+        if isinstance(batch, Blocks):
+            self._by_blocks(batch, found, steps)
+        else:
+            self._by_rows(batch, found, steps)
+        for own, result in zip(steps, self.following(batch) or (), strict=False):
+            own.add(result)
+        for own in steps:
+            own.settle()
         return found
 
-    def _score(self, piece: Piece, result: Array, tally: Tally) -> tuple[Errors, list[Array]]:
-        errors = Errors.empty(len(piece.truth.exact))
-        columns = [*piece.inputs, self.call.out_format.widen(piece.of(result))]
+    def _by_rows(self, batch: Batch, found: Sequence[Findings], steps: Sequence[Steps]) -> None:
+        for _, inputs, results in self.runs(batch):
+            for rows in chunks(inputs):
+                wide = [
+                    x.widen(own[rows]) for x, own in zip(self.call.formats, inputs, strict=True)
+                ]
+                first, end = batch.starts.searchsorted([rows.start + 1, rows.stop])
+                starts = batch.starts[first - 1 : end + 1].clip(rows.start, rows.stop) - rows.start
+                ranks = self._ranks(batch, np.arange(rows.start, rows.stop)) if steps else None
+                truth = find_truth(self.call, wide)
+                piece = Piece(starts, batch.bins[first - 1 : end], wide, truth, ranks)
+                for n, result in enumerate(results):
+                    self._score(n, piece, result[rows], found[n])
+            for own, result in zip(steps, results, strict=False):
+                own.add(result)
+
+    def _by_blocks(self, batch: Blocks, found: Sequence[Findings], steps: Sequence[Steps]) -> None:
+        assert isinstance(self.call.out_format, FloatFormat)
+        models, kernels = blocks.fit(self.call, batch.ends), range(len(found))
+        ceilings = plain_blocks.ceilings(models, batch.ends, self.call.out_format, self.max_ulp)
+        margins = [each(*FLOAT32.widen(batch.ends)) for each in self.marginers]
+        skimmers = [
+            plain_blocks.Skimmer(models, batch, ceilings, margins[n] if margins else None)
+            for n in kernels
+        ]
+        for strip, (x,), results in self.runs(batch):
+            for n in kernels:
+                values = results[n].astype(np.float32, copy=False)
+                if len(others := skimmers[n].skim(strip, values)):
+                    for piece, rows in self._in_full(batch, models, strip, others, x):
+                        self._score(n, piece, values.reshape(-1, BLOCK)[rows].ravel(), found[n])
+                if skimmers[n].waiting >= CHUNK or strip.stop == len(batch.bins):
+                    self._score_picked(batch, skimmers[n].take_picked(), found[n].tally)
+                if steps:
+                    steps[n].add(values, models.at(strip))
+        for skimmer, (tally, _) in zip(skimmers, found, strict=True):
+            skimmer.count_into(tally)
+
+    def _in_full(
+        self, batch: Blocks, models: blocks.Models, strip: slice, numbers: Array, x: Array
+    ) -> Iterator[tuple[Piece, Array]]:
+        for start in range(0, len(numbers), CHUNK // BLOCK):
+            chosen = numbers[start : start + CHUNK // BLOCK]
+            wide, own = FLOAT32.widen(x.reshape(-1, BLOCK)[chosen].ravel()), strip.start + chosen
+            truth = blocks.block_truth(self.call, models.at(own), wide)
+            rows = (own[:, None] * BLOCK + np.arange(BLOCK)).ravel() if self.finds_edges else None
+            starts, ranks = (
+                np.arange(len(own) + 1) * BLOCK,
+                rows if rows is None else self._ranks(batch, rows),
+            )
+            yield Piece(starts, batch.bins[own], [wide], truth, ranks), chosen
+
+    def _score_picked(self, batch: Blocks, picked: Array, tally: Tally) -> None:
+        """Their blocks have a verdict already, and no edges."""
+        for some in chunks([picked]):
+            rows, results, claims = picked[some].T.copy()
+            x = [batch.span.wide_values(self._ranks(batch, rows))]
+            bins = batch.bins[rows.astype(np.int64) // BLOCK]
+            starts = np.append(bins.searchsorted(tally.bins), len(bins))
+            piece = Piece(starts, tally.bins, x, find_truth(self.call, x), None)
+            errors, _ = self._tally(piece, results, tally)
+            blocks.refuse_strays(self.call, x[0][blocks.differ(claims, abs(errors.ulp_error))])
+
+    def _tally(self, piece: Piece, result: Array, tally: Tally) -> tuple[Errors, list[Array]]:
+        errors = Errors.empty(len(result))
+        columns = [*piece.inputs, self.call.out_format.widen(result)]
         score_rows(errors, self.call, piece.inputs, piece.truth, columns[-1])
         tally.add(piece.starts, piece.bins, errors, columns)
         return errors, columns
 
-    def _all_pieces(self, batch: Batch) -> Iterator[Piece]:
-        for rows in chunks(batch.inputs):
-            pairs = zip(self.call.formats, batch.inputs, strict=True)
-            inputs = [each.widen(x[rows]) for each, x in pairs]
-            first, end = batch.starts.searchsorted([rows.start + 1, rows.stop])
-            starts = batch.starts[first - 1 : end + 1].clip(rows.start, rows.stop) - rows.start
-            truth = find_truth(self.call, inputs)
-            yield Piece(rows, 1, starts, batch.bins[first - 1 : end], inputs, truth)
-
-    def _skimmed_pieces(
-        self,
-        batch: Batch,
-        models: blocks.Models,
-        results: Sequence[Array],
-        found: Sequence[Findings],
-    ) -> Iterator[Piece]:
-        """Count the plain blocks, and yield the others."""
-        x, starts = batch.inputs[0].reshape(-1, BLOCK), batch.starts // BLOCK
-        bins = np.repeat(batch.bins, np.diff(starts))
-        values = [each.astype(np.float32, copy=False).reshape(x.shape) for each in results]
-        skims = plain_blocks.skim(models, x, values, self.call.out_format)
-        needed = ~np.all([each.is_plain for each in skims], axis=0)
-        if self.finds_edges and self.max_ulp is not None:
-            largest = np.max([each.largest[0] for each in skims], axis=0)
-            needed |= largest > self.max_ulp - blocks.DOUBT
+    def _score(self, kernel: int, piece: Piece, result: Array, found: Findings) -> None:
+        errors, columns = self._tally(piece, result, found.tally)
         if self.contract:
-            with _small_steps:
-                ends = FLOAT32.widen(x[:, 0]), FLOAT32.widen(x[:, -1])
-                verdicts = [
-                    plain_blocks.verdicts(skim, models, marginer(*ends))
-                    for skim, marginer in zip(skims, filter(None, self.marginers), strict=True)
-                ]
-                needed |= np.any(np.less(verdicts, 0), axis=0)
-                for own, (tally, _) in zip(verdicts, found, strict=True):
-                    at = tally.bins.searchsorted(bins[~needed])
-                    np.add.at(tally.verdicts, (at, own[~needed]), BLOCK)
-        for skim, own, (tally, _) in zip(skims, values, found, strict=True):
-            rows = pick_rows(skim, models, own, starts, ~needed)
-            with _small_steps:
-                unscored = BLOCK * ~needed - np.bincount(rows // BLOCK, minlength=len(x))
-                plain_blocks.add_plain(tally, skim, bins, unscored)
-                if len(rows):
-                    picked = [self.call.formats[0].widen(x.ravel()[rows])]
-                    truth, cuts = find_truth(self.call, picked), rows.searchsorted(batch.starts)
-                    self._score(Piece(rows, 1, cuts, batch.bins, picked, truth), own, tally)
+            verdicts = judge(self.bounders[kernel](piece.inputs), columns[-1])
+            found.tally.add_verdicts(piece.starts, piece.bins, verdicts, columns)
+        if piece.ranks is not None:
+            add_scored(found.edges, piece.ranks, errors, self.max_ulp)
 
-        numbers = np.flatnonzero(needed)
-        for start in range(0, len(numbers), CHUNK // BLOCK):
-            chosen = numbers[start : start + CHUNK // BLOCK]
-            wide = self.call.formats[0].widen(x[chosen].ravel())
-            truth = blocks.block_truth(self.call, models, chosen, wide)
-            starts = np.arange(len(chosen) + 1) * BLOCK
-            yield Piece(chosen, BLOCK, starts, bins[chosen], [wide], truth)
-
-    def _add_backward_steps(
-        self,
-        batch: Batch,
-        results: Sequence[Array],
-        models: blocks.Models | None,
-        found: Sequence[Findings],
-    ) -> None:
+    @staticmethod
+    def _ranks(batch: Batch | Blocks, rows: Array) -> Array:
         assert batch.span is not None
-        (x,), (whole,), span = batch.inputs, self.spans, batch.span
-        for result, (_, edges) in zip(results, found, strict=True):
-            rows = backward_steps(self.call, x, result, models)
-            edges[NON_MONOTONIC].add(rows.astype(np.uint64) + span.first)
-        if span.last < whole.last:  # the step into the next batch
-            following = from_ranks(np.array([span.last + 1], np.uint64), span.format)
-            for result, later, (_, edges) in zip(
-                results, self.run([following]), found, strict=True
-            ):
-                pair = np.append(x[-1:], following), np.append(result[-1:], later)
-                rows = backward_steps(self.call, *pair, None)
-                edges[NON_MONOTONIC].add(rows.astype(np.uint64) + span.last)
-
-
-def _ranks(batch: Batch, piece: Piece) -> Array:
-    assert batch.span is not None
-    rows = np.r_[piece.rows][:, None] * piece.width + np.arange(piece.width)
-    return rows.ravel().astype(np.uint64) + batch.span.first
+        return rows.astype(np.uint64) + batch.span.first

@@ -9,6 +9,7 @@ import json
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
@@ -19,11 +20,11 @@ import numpy as np
 from workbench.backends.catalogue import as_list
 from workbench.exceptions import BadInput
 from workbench.files import check_writable, read_numpy, replacing
-from workbench.formats import Array, from_ranks
+from workbench.formats import Array
 from workbench.references import find_reference
 from workbench.sweeps.batches import Findings, Measurer
 from workbench.sweeps.code_digests import OWN_CODE, code_digest
-from workbench.sweeps.sampling import Batch, Plan, Sampled, batch_at
+from workbench.sweeps.sampling import Batch, Blocks, Plan, Sampled, batch_at
 from workbench.sweeps.workers import Workers
 
 _FORMAT_VERSION = 2
@@ -69,17 +70,15 @@ class _Witness(Measurer):
         _this_thread.digests.append(_digest(results))
         return results
 
-    def survey(self, batch: Batch) -> _Witnessed:
+    def survey(self, batch: Batch | Blocks) -> _Witnessed:
         _this_thread.digests = []
         found = _Witnessed(self._replay(batch) if self.is_replay else super().survey(batch))
         found.digest = _digest([np.frombuffer(each, np.uint8) for each in _this_thread.digests])
         return found
 
-    def _replay(self, batch: Batch) -> list[Findings]:
-        if len(batch.bins):
-            self.run(batch.inputs)
-        if self.finds_edges and (span := batch.span) and span.last < self.spans[0].last:
-            self.run([from_ranks(np.array([span.last + 1], np.uint64), span.format)])
+    def _replay(self, batch: Batch | Blocks) -> list[Findings]:
+        deque(self.runs(batch), maxlen=0)
+        self.following(batch)
         return []
 
 

@@ -18,6 +18,7 @@ from workbench.ops import Attrs, Call, FormatsLike, Method, find_op, make_call, 
 from workbench.progress import naming_compiles, progress_bar
 from workbench.sweeps import search as searches
 from workbench.sweeps.batches import Findings, Measurer
+from workbench.sweeps.blocks import can_model
 from workbench.sweeps.checkpoints import Checkpoint, behaviour
 from workbench.sweeps.sampling import (
     Exhaustive,
@@ -35,6 +36,8 @@ from workbench.tables.storage.saving import versions
 from workbench.tables.sweep_record import Sweep
 
 MOST_INPUTS, MOST_SAMPLES, MOST_BINS = 2**40, 2**32, 2**20
+# Blocks cost so little that only such a batch outweighs its own steps in Python.
+LARGEST_BATCH = 2**25
 
 
 def sweep(
@@ -157,6 +160,9 @@ def _plan(call: Call, spans: tuple[Span, ...], samples: Any, seed: int) -> Plan:
             f"All of this range is 2^{math.log2(total):.0f} inputs, and the limit is 2^40. Narrow "
             "over=, or give a number of samples with search=True to look for the worst case."
         )
+    if can_model(call, spans[0]):
+        rows = min(max(2 ** total.bit_length() // 256, 2**22), LARGEST_BATCH)
+        return Exhaustive(spans, rows, has_blocks=True)
     return Exhaustive(spans, 2**12 if is_slow else 2**22)
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from workbench.formats import Array
 from workbench.numerics.error_free import compiled, inlined
 from workbench.ops import Call, chunks
+from workbench.ops.call import CHUNK
 from workbench.ops.record import MARGIN
 from workbench.references import find_truth
-from workbench.sweeps.blocks import Models, screens
-from workbench.sweeps.sampling import BLOCK
+from workbench.sweeps.blocks import Models, turned_values
+from workbench.sweeps.sampling import BLOCK, Span
 from workbench.tables.scoring import Errors, Status
 
 OVER_LIMIT, NON_MONOTONIC = "over_max_ulp", "non_monotonic"
@@ -57,53 +58,78 @@ def add_scored(edges: Edges, ranks: Array, errors: Errors, max_ulp: float | None
         edges[OVER_LIMIT].add(ranks[np.abs(errors.ulp_error) > max_ulp])
 
 
-def backward_steps(call: Call, x: Array, results: Array, models: Models | None) -> Array:
-    """The rows from which the result steps one way, and the exact value the other."""
-    if models is None:
-        suspects = np.flatnonzero(_directions(call.out_format.widen(results)))
-    else:
-        suspects = _in_blocks(results.astype(np.float32, copy=False).reshape(-1, BLOCK), models)
-    found = [suspects[:0]]
-    for rows in chunks([suspects]):
-        pairs: Array = suspects[rows] + [[0], [1]]
-        truth = find_truth(call, [call.formats[0].widen(x[pairs.ravel()])])
-        coarse, fine = (_directions(each.reshape(2, -1))[0] for each in truth[1:3])
-        is_level = np.equal(*truth.reference.reshape(2, -1))
-        steps = _directions(call.out_format.widen(results[pairs]))[0]
-        found.append(pairs[0, np.where(is_level, fine, coarse) * steps < 0])
-    return np.concatenate(found)
+class Steps:
+    """Finds where one kernel's result steps one way, and the exact value the other."""
 
+    def __init__(self, call: Call, span: Span, edges: Edges) -> None:
+        self._call, self._span, self._ranges = call, span, edges[NON_MONOTONIC]
+        self._count, self._last = 0, np.empty(0)  # of the results so far
+        self._suspects, self._waiting = list[tuple[Array, Array]](), 0
 
-def _in_blocks(results: Array, models: Models) -> Array:
-    """The rows whose step is not known to go the way of the exact value."""
-    is_screened = (models.slopes == 0) & ~models.holds & (models.screen is not None)
-    found = [np.arange(1, len(results)) * BLOCK - 1]
-    found.append(_against(results, np.flatnonzero(~is_screened), models.slopes, None))
-    for chosen, exacts in screens(models, np.flatnonzero(is_screened)):
-        found.append(_against(results, chosen, models.slopes, exacts))
-    return np.sort(np.concatenate(found))
+    def add(self, results: Array, models: Models | None = None) -> None:
+        """Those of the span's next inputs. The models of their blocks rule out most steps."""
+        widen = self._call.out_format.widen
+        if self._count:
+            self._suspect(np.array([-1]), _directions(np.append(self._last, widen(results[:1]))))
+        if models is None:
+            rows = np.flatnonzero(directions := _directions(widen(results)))
+            self._suspect(rows, directions[rows])
+        else:
+            self._suspect(*_not_ruled_out(results, *models))
+        self._count, self._last = self._count + len(results), widen(results[-1:].copy())
+        if self._waiting >= CHUNK:
+            self.settle()
+
+    def _suspect(self, rows: Array, directions: Array) -> None:
+        self._suspects.append((rows + self._count, directions.copy()))
+        self._waiting += len(rows)
+
+    def settle(self) -> None:
+        """Find the truth of the steps that wait."""
+        if self._waiting:
+            rows, directions = map(np.concatenate, zip(*self._suspects, strict=True))
+            for some in chunks([rows]):
+                ranks = rows[some].astype(np.uint64) + self._span.first
+                x = self._span.wide_values(np.append(ranks, ranks + 1))
+                truth = find_truth(self._call, [x])
+                coarse, fine = (_directions(each.reshape(2, -1))[0] for each in truth[1:3])
+                is_level = np.equal(*truth.reference.reshape(2, -1))
+                self._ranges.add(ranks[np.where(is_level, fine, coarse) * directions[some] < 0])
+        self._suspects, self._waiting = [], 0
 
 
 @compiled
-def _against(results: Array, chosen: Array, slopes: Array, exacts: Array | None) -> Array:
-    rows, count = np.empty(len(chosen) * BLOCK, np.int64), 0
-    for n, block in enumerate(chosen):
-        values, slope, suspects = results[block], slopes[block], 0
+def _not_ruled_out(results: Array, models: Array, turns: Array | None) -> tuple[Array, Array]:
+    """The rows whose step is not known to go the way of the exact value, and its direction."""
+    rows, directions = np.empty(len(results), np.int64), np.empty(len(results), np.int8)
+    count, against = 0, np.empty(BLOCK, np.bool_)
+    for n in range(len(models)):
+        values, model, suspects = results[n * BLOCK : (n + 1) * BLOCK + 1], models[n], 0
+        if turns is not None and model["is_turned"] and not model["slope"]:
+            exacts = turned_values(models[n : n + 1], turns)[0]
+            for k in range(BLOCK - 1):
+                rise, doubt = exacts[k + 1] - exacts[k], 4 * MARGIN * abs(exacts[k])
+                against[k] = _is_against(values[k], values[k + 1], rise > doubt, rise < -doubt)
+        else:
+            rises, falls = model["slope"] > 0, model["slope"] < 0
+            for k in range(BLOCK - 1):
+                against[k] = _is_against(values[k], values[k + 1], rises, falls)
         for k in range(BLOCK - 1):
-            suspects += _is_against(values, k, slope, exacts, n)
-        for k in range(BLOCK - 1 if suspects else 0):
-            rows[count] = block * BLOCK + k
-            count += _is_against(values, k, slope, exacts, n)
-    return rows[:count].copy()
+            suspects |= against[k]
+        against[-1] = len(values) > BLOCK and _is_against(values[-2], values[-1], False, False)
+        for k in range(0 if suspects else BLOCK - 1, BLOCK):
+            if against[k]:
+                rows[count], directions[count] = (
+                    n * BLOCK + k,
+                    1 if values[k + 1] > values[k] else -1,
+                )
+                count += 1
+    return rows[:count], directions[:count]
 
 
 @inlined
-def _is_against(values: Array, k: int, slope: float, exacts: Array | None, n: int) -> bool:
-    rises, falls = slope > 0, slope < 0
-    if exacts is not None:
-        rise, doubt = exacts[n, k + 1] - exacts[n, k], 4 * MARGIN * abs(exacts[n, k])
-        rises, falls = rise > doubt, rise < -doubt
-    return ((values[k + 1] > values[k]) & (not rises)) | ((values[k + 1] < values[k]) & (not falls))
+def _is_against(value: float, following: float, rises: bool, falls: bool) -> bool:
+    return ((following > value) & (not rises)) | ((following < value) & (not falls))
 
 
 @np.errstate(invalid="ignore")

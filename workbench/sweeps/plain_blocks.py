@@ -1,176 +1,342 @@
 """The quick look at blocks whose exact values come cheap. Every result is read, but few are scored.
 
 A block is plain if it can hold no status but `correct` and `inexact`. All that a tally needs of it
-are a count and a sum, and the few rows that `scored_rows` picks.
+are a count, a sum, and a few rows: those too near a tie to call, and those that set a record.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numba
 import numpy as np
 
 from workbench.contracts import Verdict
 from workbench.contracts.margins import Margins
-from workbench.formats import EXPONENT_BITS, FLOAT32, Array, Format
-from workbench.numerics.error_free import bits_of, from_bits, inlined
-from workbench.sweeps.blocks import DOUBT, Models, in_registers, polynomial, screens
-from workbench.sweeps.sampling import BLOCK
-from workbench.sweeps.tally import Tally
+from workbench.formats import EXPONENT_BITS, FLOAT32, Array, FloatFormat
+from workbench.numerics.error_free import bits_of, compiled, from_bits, greatest, inlined, least
+from workbench.sweeps.angles import turned
+from workbench.sweeps.blocks import DOUBT, LARGEST_TRUNCATION, Model, Models, polynomial, terms_of
+from workbench.sweeps.sampling import BLOCK, Blocks
+from workbench.sweeps.tally import METRICS, MOST_WORST, Tally, least_of_worst
 from workbench.tables.scoring import Status
 
-_SIGN, _INFINITY = 0x8000_0000, 0x7F80_0000
-_FRACTION_BITS = (1 << 52) - 1
-_NEXT_TO_POWER_OF_TWO = 1 << 12  # steps of float64: 2^-40 of the value, over the screen's margin
+# Two evaluations of one model differ by less than this share of the exact value.
+_ROUNDING = 2.0**-50
+# A turned value this many ULPs from a power of two is surely on its own side of it.
+_CLEARANCE = 2.0**-16
+_LAST = BLOCK - 1.0
+
+# The columns of a picked row: its place in the batch, its result, and its error by the model.
+ROW, RESULT, ERROR = range(3)
+_SIZES = len(METRICS)
+_BLOCK = np.dtype(
+    [
+        ("bin", np.int64),
+        # It is plain only if its errors are all under the ceiling, and all under one margin.
+        ("ceiling", float),
+        ("ulp_margin", float),
+        ("absolute_margin", float),
+        ("is_plain", bool),
+        ("unscored", np.int64),  # the next two leave out the rows that are picked
+        ("inexact", np.int64),
+        ("total", float),
+    ],
+    align=True,
+)
 
 
-class Skim(NamedTuple):
-    """Each array has an entry per block. Errors are magnitudes."""
+class Reading(NamedTuple):
+    """Of one block's errors, as magnitudes."""
 
-    is_plain: Array
-    is_close: Array  # an error is too near half a ULP to tell the status
-    inexact: Array
-    total: Array  # of the ULP errors
-    largest: Array  # four rows: in ULPs, absolute, and relative from below and from above
-
-    @classmethod
-    def empty(cls, count: int) -> Self:
-        flags, inexact = np.zeros((2, count), bool), np.zeros(count, np.int64)
-        return cls(flags[0], flags[1], inexact, np.zeros(count), np.zeros((4, count)))
+    is_sure: bool  # of the ULP of every exact value
+    is_close: bool  # an error is too near half a ULP to tell the status
+    inexact: int
+    total: float  # in ULPs
+    largest: float
+    absolute: float
+    relative: float  # or a little more than that
 
 
-def skim(models: Models, blocks: Array, results: list[Array], out_format: Format) -> list[Skim]:
-    """For each kernel's results, as float32 in the shape of `blocks`."""
-    found = [Skim.empty(len(blocks)) for _ in results]
-    for result, own in zip(results, found, strict=True):
-        _skim_modelled(result, *models[:6], *own)
-    if out_format == FLOAT32:
-        for chosen, exacts in screens(models, np.flatnonzero(~models.holds)):
-            for result, own in zip(results, found, strict=True):
-                _skim_screened(result, chosen, exacts, *own)
+class Skimmer:
+    """One kernel's results for the blocks of a batch, which come a strip at a time."""
+
+    def __init__(
+        self, models: Models, batch: Blocks, ceilings: Array, margins: Margins | None
+    ) -> None:
+        self._models, self._margins = models, margins
+        self.blocks = blocks = np.zeros(len(batch.bins), _BLOCK)
+        blocks["bin"], blocks["ceiling"] = batch.bins - batch.bins[0], ceilings
+        blocks["ulp_margin"] = _ulp_margins(models.records, margins) if margins else np.inf
+        blocks["absolute_margin"] = 0.99 * margins.absolute if margins else np.inf
+        self._records = np.full((blocks["bin"][-1] + 1, _SIZES), -1.0)  # by bin and metric
+        self._worst = np.full(MOST_WORST, -1.0)  # ascending
+        self._picked, self.waiting = list[Array](), 0
+
+    def skim(self, strip: slice, results: Array) -> Array:
+        """Those of its blocks that are not plain. The others' picked rows wait to be scored."""
+        state = self.blocks[strip], self._records, self._worst
+        models = self._models.at(strip)
+        others, picked = _skim(results.reshape(-1, BLOCK), strip.start, *models, *state)
+        self._picked.append(picked)
+        self.waiting += len(picked)
+        return others
+
+    def take_picked(self) -> Array:
+        """In the order of their rows."""
+        picked, self._picked, self.waiting = np.concatenate(self._picked), [], 0
+        return picked[np.argsort(picked[:, ROW])]
+
+    def count_into(self, tally: Tally) -> None:
+        """The rows that were not scored, and the verdicts of the plain blocks."""
+        bins = self.blocks["bin"]
+        unscored, inexact, total = (
+            np.bincount(bins, self.blocks[name]) for name in ("unscored", "inexact", "total")
+        )
+        tally.counts[:, Status.inexact] += inexact.astype(np.int64)
+        tally.counts[:, Status.correct] += (unscored - inexact).astype(np.int64)
+        tally.finite += unscored.astype(np.int64)
+        tally.total += total
+        if self._margins:
+            verdicts = np.where(self._margins.is_unbounded, Verdict.unbounded, Verdict.within)
+            np.add.at(tally.verdicts, (bins, verdicts), BLOCK * self.blocks["is_plain"])
+
+
+def ceilings(models: Models, ends: Array, out_format: FloatFormat, max_ulp: float | None) -> Array:
+    """For each block, an error in ULPs under which no row has a status or an edge of note."""
+    records, right = models.records, 0.5 - DOUBT
+    with np.errstate(all="ignore"):
+        # There a result of zero may be a flush, or have the wrong sign.
+        is_tiny = records["holds"] & (
+            records["least"] * records["ulp"] < out_format.smallest_normal
+        )
+    found = np.where(is_tiny, records["least"] - DOUBT, np.inf)
+    # A run of zeros is checked for its sign apart.
+    found[is_tiny & (records["most"] < right)] = right
     # Only there can an inexact result be a flushed_input.
-    has_subnormals = FLOAT32.is_subnormal(blocks[:, 1])
-    for own in found:
-        own.is_plain[has_subnormals & (own.is_close | (own.inexact > 0))] = False
-    return found
+    np.minimum(found, right, out=found, where=FLOAT32.is_subnormal(ends).any(axis=0))
+    found[~records["holds"] & ~(records["is_turned"] & (out_format == FLOAT32))] = 0
+    return found if max_ulp is None else np.minimum(found, max_ulp - DOUBT)
 
 
-def verdicts(found: Skim, models: Models, margins: Margins) -> Array:
-    """The one verdict of each plain block, or -1 where each row needs its own bound."""
-    is_inner = models.holds & (models.sizes[:, 0] > 2.0**23 + margins.ulps + 1)
-    is_within = found.largest[0] + DOUBT < np.where(is_inner, margins.ulps, margins.ulps / 2)
-    is_within |= found.largest[1] < 0.99 * margins.absolute
-    return np.where(
-        margins.is_unbounded, Verdict.unbounded, np.where(is_within, Verdict.within, -1)
-    )
-
-
-def add_plain(tally: Tally, found: Skim, bins: Array, unscored: Array) -> None:
-    """Count what was not scored: so many rows of each block."""
-    at, is_left = tally.bins.searchsorted(bins), unscored > 0
-    inexact = np.where(is_left, found.inexact, 0)
-    np.add.at(tally.counts[:, Status.inexact], at, inexact)
-    np.add.at(tally.counts[:, Status.correct], at, unscored - inexact)
-    np.add.at(tally.finite, at, unscored)
-    np.add.at(tally.total, at, np.where(is_left, found.total, 0.0))
-
-
-@numba.njit(inline="always")
-def per_float32_ulp(exact: float) -> float:
-    """One over the ULP of a value in float32's normal range, without a division."""
-    return from_bits((2 * 1023 + 23 << 52) - (bits_of(exact) & EXPONENT_BITS))
+def _ulp_margins(records: Array, margins: Margins) -> Array:
+    is_inner = records["holds"] & (records["least"] > 2.0**23 + margins.ulps + 1)
+    ulps = np.where(is_inner, margins.ulps, margins.ulps / 2) - DOUBT
+    return np.where(margins.is_unbounded, np.inf, ulps)
 
 
 @inlined
-def _note(largest: Array, block: int, *errors: float) -> None:
-    for row, error in enumerate(errors):  # assigning to a slice takes Numba seconds to compile
-        largest[row, block] = error
+def _exact(
+    terms: tuple[float, ...], ulp: float, turns: Array | None, k: int
+) -> tuple[float, float, float]:
+    """Input k's exact value in ULPs, its ULP, and one over that."""
+    if turns is None:
+        return polynomial(terms, np.float64(k)), ulp, 1 / ulp
+    value = turned(terms, turns, k)
+    exponent = bits_of(value) & EXPONENT_BITS
+    per_ulp = from_bits((2 * 1023 + 23 << 52) - exponent)
+    return value * per_ulp, from_bits(exponent - (23 << 52)), per_ulp
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
-def _skim_modelled(
-    results: Array,
-    holds: Array,
-    firsts: Array,
-    ulps: Array,
-    coefficients: Array,
-    sizes: Array,
-    is_flat: Array,
-    is_plain: Array,
-    is_close: Array,
-    inexact: Array,
-    total: Array,
-    largest: Array,
-) -> None:
-    for block in range(len(holds)):
-        if not holds[block]:
-            continue
-        values, first = results[block], firsts[block]
-        lowest, highest = np.uint32(0xFFFF_FFFF), np.uint32(0)
-        bits = values.view(np.uint32)
+@numba.njit(forceinline=True, error_model="numpy", fastmath={"contract", "reassoc"})
+def _read(values: Array, model: Model, turns: Array | None) -> Reading:
+    """Unlike a maximum of floats, one of their bits is vectorised, and keeps a NaN."""
+    terms, own_ulp, total = terms_of(model), model["ulp"], 0.0
+    largest = absolute = relative = offset = right = 0
+    nearest = np.uint64(2**63)
+    for k in range(BLOCK):
+        exact, ulp, per_ulp = _exact(terms, own_ulp, turns, k)
+        error = abs(values[k] * per_ulp - exact)
+        largest, total = max(largest, bits_of(error)), total + error
+        excess = bits_of(error) - bits_of(0.5 - DOUBT)
+        right, nearest = right - (excess >> 63), min(nearest, np.uint64(excess))
+        if turns is not None:
+            absolute = max(absolute, bits_of(error * ulp))
+            # Across a binade, this chord lies above the reciprocal.
+            relative = max(relative, bits_of(error * (3 * 2.0**-24 - 2.0**-47 * abs(exact))))
+            offset = max(offset, bits_of(abs(abs(exact) - 3 * 2.0**22)))
+    is_close = bool(nearest <= np.uint64(bits_of(0.5 + DOUBT) - bits_of(0.5 - DOUBT)))
+    if turns is None:
+        return _on_one_ulp(model, is_close, BLOCK - right, total, from_bits(largest))
+    sizes = from_bits(largest), from_bits(absolute), from_bits(relative)
+    return Reading(from_bits(offset) < 2.0**22 - _CLEARANCE, is_close, BLOCK - right, total, *sizes)
+
+
+@inlined
+def _on_one_ulp(
+    model: Model, is_close: bool, inexact: int, total: float, largest: float
+) -> Reading:
+    absolute, relative = largest * model["ulp"], largest / model["least"] if largest else 0.0
+    return Reading(True, is_close, inexact, total, largest, absolute, relative)
+
+
+@inlined
+def _read_modelled(values: Array, model: Model) -> Reading:
+    """Most results are constant or run in step with their inputs. Then the ends tell all."""
+    first, terms, strays = model["first"], terms_of(model), np.int32(0)
+    if first != first:
         for k in range(BLOCK):
-            lowest, highest = min(lowest, bits[k]), max(highest, bits[k])
-        if (lowest ^ highest) & _SIGN:
-            continue
-        least, most = lowest & ~_SIGN, highest & ~_SIGN
-        if np.isnan(first):
-            is_plain[block] = least > _INFINITY
-            continue
-        is_due = lowest == highest == np.float32(first).view(np.uint32)
-        if np.isinf(first) or not (is_due or (least > 0 and most < _INFINITY)):
-            is_plain[block] = is_due
-            continue
+            strays = np.int32(strays | (values[k] == values[k]))
+        return Reading(strays == 0, False, 0, 0.0, 0.0, 0.0, 0.0)
 
-        own, per_ulp = in_registers(coefficients[block]), 1 / ulps[block]
-        top, error_sum, above, near_or_above = bits_of(0.0), 0.0, 0, 0
-        if lowest == highest and is_flat[block]:  # all errors are those at the ends, or between
-            start = abs(values[0] * per_ulp - own[0])
-            end = abs(values[0] * per_ulp - polynomial(own, BLOCK - 1.0))
-            top, error_sum = bits_of(max(start, end)), BLOCK * (start + end) / 2
-            above = BLOCK * (min(start, end) > 0.5 + DOUBT)
-            near_or_above = BLOCK * (max(start, end) > 0.5 - DOUBT)
-        else:
-            for k in range(BLOCK):
-                error = abs(values[k] * per_ulp - polynomial(own, np.float64(k)))
-                top = max(top, bits_of(error))
-                error_sum += error
-                above += error > 0.5 + DOUBT
-                near_or_above += error > 0.5 - DOUBT
-        is_plain[block] = least > 0 or near_or_above == 0  # a wrong zero may be a flush
-        is_close[block], inexact[block], total[block] = above != near_or_above, above, error_sum
-        if top:
-            size = from_bits(top)
-            _note(
-                largest, block, size, size / per_ulp, size / sizes[block, 1], size / sizes[block, 0]
-            )
-
-
-@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
-def _skim_screened(
-    results: Array,
-    chosen: Array,
-    exacts: Array,
-    is_plain: Array,
-    is_close: Array,
-    inexact: Array,
-    total: Array,
-    largest: Array,
-) -> None:
-    for n, block in enumerate(chosen):
-        values, own = results[block], exacts[n]
-        top = top_absolute = top_relative = bits_of(0.0)
-        error_sum, above, near_or_above, unsure = 0.0, 0, 0, 0
+    start = values[0] / model["ulp"] - terms[0]
+    end = values[BLOCK - 1] / model["ulp"] - polynomial(terms, _LAST)
+    bend = polynomial((0.0, 0.0, abs(terms[2]), abs(terms[3]), abs(terms[4]), abs(terms[5])), _LAST)
+    is_fixed = (abs(first) == np.inf) | (model["most"] < 0.5 - DOUBT)  # an infinity or a zero
+    is_straight = is_fixed | (abs(end - start) + bend <= LARGEST_TRUNCATION)
+    if is_straight:
+        bits = values.view(np.int32)
+        origin = np.float32(first).view(np.int32) if is_fixed else bits[0]
+        step = 0 if is_fixed else (bits[BLOCK - 1] - origin) // (BLOCK - 1)
         for k in range(BLOCK):
-            size, absolute = abs(own[k]), abs(values[k] - own[k])
-            error = absolute * per_float32_ulp(size)
-            top, top_absolute = max(top, bits_of(error)), max(top_absolute, bits_of(absolute))
-            top_relative = max(top_relative, bits_of(absolute / size))
-            error_sum += error
-            above += error > 0.5 + DOUBT
-            near_or_above += error > 0.5 - DOUBT
-            fraction = (bits_of(size) + _NEXT_TO_POWER_OF_TWO) & _FRACTION_BITS
-            is_ordinary = (size > 2.0**-126) & (size < 2.0**127) & (absolute < np.inf)
-            unsure += (fraction < 2 * _NEXT_TO_POWER_OF_TWO) | (not is_ordinary)
-        is_plain[block] = unsure == 0
-        is_close[block], inexact[block], total[block] = above != near_or_above, above, error_sum
-        relative = from_bits(top_relative)
-        _note(largest, block, from_bits(top), from_bits(top_absolute), relative, relative)
+            strays = np.int32(strays | bits[k] ^ (origin + step * k))
+        # Only within a binade are bits in step with values.
+        strays = np.int32(strays | (origin ^ bits[BLOCK - 1]) >> 23)
+    if is_fixed and (strays or first):
+        return Reading(strays == 0, False, 0, 0.0, 0.0, 0.0, 0.0)
+    if strays or not is_straight or (is_fixed and bend):
+        return _read(values, model, None)
+    low, high = least(abs(start), abs(end)), greatest(abs(start), abs(end))
+    is_close = (low <= 0.5 + DOUBT) & (high >= 0.5 - DOUBT)
+    return _on_one_ulp(model, is_close, BLOCK * (low > 0.5), BLOCK * (low + high) / 2, high)
+
+
+@compiled
+def _skim(
+    results: Array,
+    first_block: int,
+    models: Array,
+    turns: Array | None,
+    blocks: Array,
+    records: Array,
+    worst: Array,
+) -> tuple[Array, Array]:
+    count, others = len(blocks), 0
+    not_plain = np.empty(count, np.int64)
+    # What each block may reach by each metric, and then whether it is close.
+    reach = np.empty((_SIZES + 1, count))
+    for n in range(count):
+        block, model, found = blocks[n], models[n], Reading(False, False, 0, 0.0, 0.0, 0.0, 0.0)
+        slack = _ROUNDING * model["most"] if abs(model["first"]) < np.inf else 0.0
+        if block["ceiling"] > 0 and model["holds"]:
+            found = _read_modelled(results[n], model)
+        elif turns is not None and block["ceiling"] > 0:
+            found, slack = _read(results[n], model, turns[model["table"]]), 0.0
+        is_within = (found.largest < block["ulp_margin"]) | (
+            found.absolute < block["absolute_margin"]
+        )
+        is_plain = found.is_sure & is_within & (found.largest < block["ceiling"])
+        # Without the slack, rounding alone would have every block of equal errors searched.
+        share = 1 - slack / found.largest if found.largest > slack else 0.0
+        sizes = found.largest, found.absolute, found.relative
+        for metric in range(_SIZES):
+            reach[metric, n] = (share * sizes[metric] if share else 0.0) if is_plain else -1.0
+        reach[_SIZES, n] = 1.0 if is_plain & found.is_close else -1.0
+        if is_plain:
+            block["is_plain"], block["unscored"] = True, BLOCK
+            block["inexact"], block["total"] = found.inexact, found.total
+        not_plain[others] = n
+        others += not is_plain
+    picked = _picked_rows(results, models, turns, blocks, records, worst, reach)
+    for n in range(len(picked)):
+        row = int(picked[n, ROW])
+        picked[n, ROW], picked[n, RESULT] = (
+            row + first_block * BLOCK,
+            results[row // BLOCK, row % BLOCK],
+        )
+    return not_plain[:others], picked
+
+
+@inlined
+def _first_largest(sizes: Array) -> int:
+    """Like np.argmax, which is slower to compile and to run. A size is -1 if it is absent."""
+    top, at = bits_of(sizes[0]), 0
+    for k in range(len(sizes)):
+        top = max(top, bits_of(sizes[k]))
+    while bits_of(sizes[at]) != top:
+        at += 1
+    return at
+
+
+@inlined
+def _picked_rows(
+    results: Array,
+    models: Array,
+    turns: Array | None,
+    blocks: Array,
+    records: Array,
+    worst: Array,
+    reach: Array,
+) -> Array:
+    """In no order. The likeliest blocks are searched first, and raise the bar for the rest."""
+    rows, count = np.empty((results.size, 3)), 0
+    sizes, start = np.empty((_SIZES, BLOCK)), 0
+    while start < len(blocks):
+        stop, own = start + 1, records[blocks[start]["bin"]]
+        while stop < len(blocks) and blocks[stop]["bin"] == blocks[start]["bin"]:
+            stop += 1
+        for metric in range(_SIZES + 1):
+            while True:
+                n = start + _first_largest(reach[metric, start:stop])
+                bar = (
+                    0.0 if metric == _SIZES else own[metric] if metric else least(own[0], worst[0])
+                )
+                if not reach[metric, n] > bar:
+                    break
+                if turns is not None and models[n]["is_turned"]:
+                    _measure(sizes, results[n], models[n], turns[models[n]["table"]])
+                else:
+                    _measure(sizes, results[n], models[n], None)
+                count += _pick(rows[count:], n * BLOCK, sizes, reach[:, n], blocks[n], own, worst)
+        start = stop
+    return rows[:count].copy()
+
+
+@inlined
+def _measure(sizes: Array, values: Array, model: Model, turns: Array | None) -> None:
+    terms, own_ulp = terms_of(model), model["ulp"]
+    for k in range(BLOCK):
+        exact, ulp, per_ulp = _exact(terms, own_ulp, turns, k)
+        error = abs(values[k] * per_ulp - exact)
+        error = error if error == error else 0.0  # an infinity or NaN that is due
+        sizes[0, k], sizes[1, k] = error, error * ulp if error else 0.0
+        sizes[2, k] = error / abs(exact) if error else 0.0
+
+
+@numba.njit(forceinline=True, error_model="numpy", fastmath={"reassoc"})
+def _pick(
+    rows: Array, offset: int, sizes: Array, reach: Array, block: Model, records: Array, worst: Array
+) -> int:
+    """Note the rows of one block that must be scored, and count the block again without them."""
+    errors, contenders, count = sizes[0], 0, 0
+    for k in range(BLOCK):
+        contenders += errors[k] > worst[0]
+    floor = least_of_worst(errors) if contenders > 2 * MOST_WORST else -1.0
+    for metric in range(_SIZES):
+        if reach[metric] > records[metric]:
+            k = _first_largest(sizes[metric])
+            if sizes[metric, k] > records[metric] and errors[k] >= 0:
+                records[metric] = sizes[metric, k]
+                rows[count, ROW], rows[count, ERROR], errors[k] = offset + k, errors[k], -1.0
+                count += 1
+            records[metric] = greatest(records[metric], sizes[metric, k])
+        reach[metric] = -1.0
+    reach[_SIZES] = -1.0
+
+    for start in range(0, BLOCK, 64):
+        some, bar, wanted = errors[start : start + 64], greatest(floor, worst[0]), 0
+        for k in range(64):
+            wanted += (some[k] >= bar) | (abs(some[k] - 0.5) <= DOUBT)
+        for k in range(64 if wanted else 0):
+            is_worst, at = some[k] >= floor and some[k] > worst[0], 1
+            if is_worst:
+                while at < MOST_WORST and worst[at] < some[k]:
+                    worst[at - 1], at = worst[at], at + 1
+                worst[at - 1] = some[k]
+            if is_worst or abs(some[k] - 0.5) <= DOUBT:
+                rows[count, ROW], rows[count, ERROR], some[k] = offset + start + k, some[k], -1.0
+                count += 1
+
+    inexact, total = 0, 0.0
+    for k in range(BLOCK):
+        inexact, total = inexact + (errors[k] > 0.5), total + greatest(errors[k], 0.0)
+    block["unscored"], block["inexact"], block["total"] = BLOCK - count, inexact, total
+    return count

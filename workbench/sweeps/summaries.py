@@ -8,12 +8,11 @@ import pandas as pd
 
 from workbench.contracts import VERDICTS
 from workbench.contracts.records import Bounder
-from workbench.exceptions import ReferenceFault
 from workbench.formats import Array
 from workbench.ops import INPUT_NAMES, Call
 from workbench.references import audit
 from workbench.sweeps.batches import Findings
-from workbench.sweeps.blocks import DOUBT
+from workbench.sweeps.blocks import differ, refuse_strays
 from workbench.sweeps.edges import KINDS, NON_MONOTONIC, Edges
 from workbench.sweeps.sampling import Sampled, Span, batch_at
 from workbench.sweeps.tally import METRICS, Tally
@@ -79,15 +78,11 @@ def _points(call: Call, tally: Tally, labels: Mapping[str, Any]) -> tuple[pd.Dat
     places[is_present] = np.argsort(np.argsort(firsts))[copies.ravel()]
 
     errors, statuses = points.ulp_error.abs().to_numpy(), points.status.cat.codes.to_numpy()
-    agrees = np.ones_like(is_present)
-    agrees[:, 0] = np.isclose(tally.sizes[:, 0], errors[places[:, 0]], rtol=DOUBT, atol=DOUBT)
+    is_stray = np.zeros_like(is_present)
+    is_stray[:, 0] = differ(errors[places[:, 0]], tally.sizes[:, 0])
     by_status = slice(len(METRICS), len(METRICS) + len(STATUSES))
-    agrees[:, by_status] = statuses[places[:, by_status]] == np.arange(len(STATUSES))
-    if len(wrong := places[is_present & ~agrees]):
-        raise ReferenceFault(
-            f"The audit failed at {call.op.name}({points.x[wrong[0]]}): the sweep and a direct "
-            "measurement disagree. This is a fault in the workbench."
-        )
+    is_stray[:, by_status] = statuses[places[:, by_status]] != np.arange(len(STATUSES))
+    refuse_strays(call, points.x.to_numpy()[places[is_present & is_stray]])
     return points, places
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from workbench.exceptions import BadInput, DeviceError
 from workbench.interruption import heed
 from workbench.sweeps.batches import Findings, Measurer
-from workbench.sweeps.sampling import Batch
+from workbench.sweeps.sampling import Batch, Blocks
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -34,7 +34,7 @@ class Workers:
     machine: Mapping[str, Any]  # of the workers, which need not be this process's
 
     def survey(
-        self, make: Callable[[T], Batch], keys: Iterable[T]
+        self, make: Callable[[T], Batch | Blocks], keys: Iterable[T]
     ) -> Generator[list[Findings], None, None]:
         """The findings of `make(key)` for each key. Only a few batches are under way at once."""
         pending: deque[Future[Any]] = deque()
@@ -58,7 +58,7 @@ class Workers:
         return found
 
 
-def _survey(measurer: Measurer, make: Callable[[T], Batch], key: T) -> tuple[Any, ...]:
+def _survey(measurer: Measurer, make: Callable[[T], Batch | Blocks], key: T) -> tuple[Any, ...]:
     return socket.gethostname(), measurer.machine(), measurer.survey(make(key))
 
 
@@ -80,8 +80,7 @@ def hired(workers: Any, measurer: Measurer) -> Iterator[Workers]:
         raise BadInput(f"workers must be a positive number or a Dask Client, not {workers!r}.")
     machine = measurer.machine()
     # One more thread waits for the device while the others score.
-    waits = any(each["backend"].startswith("webgpu") for each in machine["labels"])
-    with _threads(int(count) + waits) as executor:
+    with _threads(int(count) + measurer.waits_for_a_device) as executor:
         yield Workers(executor, int(count), measurer, machine)
 
 

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 
-import numba
 import numpy as np
 
 from workbench.formats import Array, FloatFormat
@@ -30,46 +28,12 @@ def _quadrant(x: Array) -> Array:
     return np.where(np.isnan(x), 0, np.floor(x / (math.pi / 2)))
 
 
+def _circular(reach: Callable[[Array], Array]) -> Smoothness:
+    return Smoothness(reach, _quadrant, is_circular=True)
+
+
 def _tan_reach(x: Array) -> Array:
     return np.minimum(32 * np.abs(np.sin(x)), np.abs(np.cos(x)) / 2)
-
-
-@lru_cache(maxsize=8)
-def _turns(step: float, count: int) -> Array:
-    angles = step * np.arange(count)
-    return np.array([np.cos(angles), np.sin(angles)])
-
-
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _add_angles(
-    firsts: Array, turns: Array, has_sine: bool, has_cosine: bool
-) -> tuple[Array, Array]:
-    """The sine, the cosine or their quotient of each first angle plus each turn; which cancel."""
-    values = np.empty((len(firsts), turns.shape[1]))
-    has_cancelled = np.empty(values.shape, np.bool_)
-    for row, first in enumerate(firsts):
-        first_sine, first_cosine = math.sin(first), math.cos(first)
-        for k in range(turns.shape[1]):
-            sine = first_sine * turns[0, k] + first_cosine * turns[1, k] if has_sine else 1.0
-            cosine = first_cosine * turns[0, k] - first_sine * turns[1, k] if has_cosine else 1.0
-            values[row, k] = sine / cosine if has_sine and has_cosine else sine * cosine
-            # Each sum is right to 2^-51, which is within the margin unless it has cancelled.
-            has_cancelled[row, k] = min(abs(sine), abs(cosine)) <= 2.0**-7
-    return values, has_cancelled
-
-
-def _by_angle_addition(function: np.ufunc) -> Callable[[Array, float, int], Array]:
-    def screen_grid(firsts: Array, step: float, count: int) -> Array:
-        parts = (function is not np.cos, function is not np.sin)
-        values, has_cancelled = _add_angles(firsts, _turns(step, count), *parts)
-        rows, columns = np.divmod(np.flatnonzero(has_cancelled), count)
-        values[rows, columns] = function(firsts[rows] + step * columns)
-        return values
-
-    return screen_grid
-
-
-_sin_grid, _cos_grid, _tan_grid = map(_by_angle_addition, (np.sin, np.cos, np.tan))
 
 
 def _strays(slope: str, at_pole: bool = False) -> Callable[[Context, Real, Real], Real]:
@@ -128,9 +92,7 @@ OPS = (
         strays=_strays("cos"),
         enclose=elementary.sin,
         screen=np.sin,
-        smoothness=Smoothness(
-            lambda x: np.minimum(32 * np.abs(np.sin(x)), 2), _quadrant, _sin_grid
-        ),
+        smoothness=_circular(lambda x: np.minimum(32 * np.abs(np.sin(x)), 2)),
         probes=lambda source: {"zeros": _quarter_turns(0, source)},
     ),
     Op(
@@ -140,9 +102,7 @@ OPS = (
         strays=_strays("sin"),
         enclose=elementary.cos,
         screen=np.cos,
-        smoothness=Smoothness(
-            lambda x: np.minimum(32 * np.abs(np.cos(x)), 2), _quadrant, _cos_grid
-        ),
+        smoothness=_circular(lambda x: np.minimum(32 * np.abs(np.cos(x)), 2)),
         probes=lambda source: {"zeros": _quarter_turns(1, source)},
     ),
     Op(
@@ -152,7 +112,7 @@ OPS = (
         strays=_strays("cos", at_pole=True),
         enclose=elementary.tan,
         screen=np.tan,
-        smoothness=Smoothness(_tan_reach, _quadrant, _tan_grid),
+        smoothness=_circular(_tan_reach),
         probes=lambda source: {
             "poles": _quarter_turns(1, source),
             "zeros": _quarter_turns(0, source),

@@ -1,10 +1,10 @@
 """A sweep's inputs, cut into numbered batches that anyone can make in any order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numba
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from workbench.formats import FLOAT64, Array, from_ranks
 from workbench.ops import Op
 from workbench.sweeps.sampling.probes import probe_ranks
-from workbench.sweeps.sampling.spans import Span, bins_at
+from workbench.sweeps.sampling.spans import Span, bins_at, counted
 
 # This many consecutive float32 values, from a multiple of it, are evenly spaced and close enough
 # for one polynomial.
@@ -26,6 +26,35 @@ class Batch(NamedTuple):
     starts: Array
     bins: Array
     span: Span | None = None  # the ranks, if the rows are consecutive values of one input
+
+
+class Blocks(NamedTuple):
+    """A batch of whole blocks of one sign. Its inputs are made only when they are needed."""
+
+    span: Span
+    bins: Array  # of each block
+    ends: Array  # the blocks' first inputs, and their last
+
+    @classmethod
+    def of(cls, span: Span, whole: Span) -> Self:
+        firsts = np.arange(span.first, span.last, BLOCK, dtype=np.uint64)
+        ends = from_ranks(np.array([firsts, firsts + (BLOCK - 1)]), span.format)
+        return cls(span, whole.bins_of(firsts), ends)
+
+    @property
+    def inputs(self) -> Sequence[Array]:
+        return [self.span.values()]
+
+    def strips(self, rows: int) -> Iterator[tuple[slice, Array]]:
+        """Some of the blocks at a time, and their inputs."""
+        firsts, lasts = self.ends.view(np.uint32)
+        step, count = 1 if lasts[0] > firsts[0] else -1, rows // BLOCK
+        for start in range(0, len(firsts), count):
+            stop = min(start + count, len(firsts))
+            yield (
+                slice(start, stop),
+                counted(firsts[start], step, (stop - start) * BLOCK).view("f4"),
+            )
 
 
 def batch_at(spans: Sequence[Span], ranks: Sequence[Array]) -> Batch:
@@ -42,6 +71,7 @@ class Exhaustive:
 
     spans: tuple[Span, ...]
     rows: int
+    has_blocks: bool = False
 
     @cached_property
     def _cuts(self) -> list[list[int]]:
@@ -50,7 +80,7 @@ class Exhaustive:
         for span in reversed(self.spans):
             first, end = span.first, span.last + 1
             own = {first, *range(first - first % room + room, end, room), end}
-            if len(self.spans) == 1 and span.size > 4 * BLOCK:  # leave whole blocks between
+            if self.has_blocks and span.size > 4 * BLOCK:  # leave whole blocks between
                 own |= {first + -first % BLOCK, end - end % BLOCK}
             cuts.append(sorted(own))
             room = max(room // span.size, 1)
@@ -59,13 +89,15 @@ class Exhaustive:
     def __len__(self) -> int:
         return math.prod(len(each) - 1 for each in self._cuts)
 
-    def batch(self, number: int) -> Batch:
+    def batch(self, number: int) -> Batch | Blocks:
         places = np.unravel_index(number, [len(each) - 1 for each in self._cuts])
         box = [
             replace(span, first=cuts[place], last=cuts[place + 1] - 1)
             for span, cuts, place in zip(self.spans, self._cuts, places, strict=True)
         ]
         *outer, inner = box
+        if self.has_blocks and inner.first % BLOCK == inner.size % BLOCK == 0:
+            return Blocks.of(inner, self.spans[0])
         # The bin can change with each value of an outer input, and at the inner one's bin edges.
         inner_starts = inner.bin_ends()[0]
         outer_ranks = (np.arange(each.size, dtype=np.uint64) + each.first for each in outer)

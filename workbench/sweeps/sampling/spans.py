@@ -55,9 +55,13 @@ class Span:
             return from_ranks(np.arange(self.size, dtype=np.uint64) + self.first, self.format)
         ends = from_ranks(np.array([self.first, self.last], np.uint64), self.format)
         start, end = ends.view(self.format.unsigned)
-        bits = np.empty(self.size, self.format.unsigned)
-        _count(bits, start, 1 if end > start else -1)
-        return bits.view(self.format.dtype)
+        return counted(start, 1 if end > start else -1, self.size).view(self.format.dtype)
+
+
+def counted(start: np.unsignedinteger[Any], step: int, count: int) -> Array:
+    """Like np.arange, in a fifth of the time and without the GIL."""
+    _count(bits := np.empty(count, start.dtype), start, step)
+    return bits
 
 
 @numba.njit(cache=True, nogil=True)
