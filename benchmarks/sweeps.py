@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from gil import share_holding_the_gil
 from peers import Scorecard, best_time, best_times, mpfr_loop, random_bits
 
 import workbench as wb
@@ -27,6 +28,7 @@ from oracle import FUNCTIONS
 
 CHUNK = 2**14
 PEER_STRIDE = 31  # its chunks are many and alike, so a share of them gives its rate
+_COMPILED = set()
 COMMON = "exp", "log", "sin", "tan", "tanh"
 
 
@@ -75,8 +77,10 @@ def sweep_time(op, stride, workers=1, **options):
         return results
 
     sweep = partial(wb.sweep, op, samples="all", workers=workers, progress=False, **options)
-    with thinned(max(stride, 32)):
-        sweep()  # compiles
+    if (key := repr((op, options))) not in _COMPILED:
+        with thinned(max(stride, 32)):
+            sweep()
+        _COMPILED.add(key)
     with thinned(stride), mock.patch.object(Measurer, "run", timed):
         start = time.perf_counter()
         count = sweep().summary["count"][0]
@@ -137,6 +141,9 @@ def with_two_workers(card, ops, stride):
         turns = [[sweep_time(op, stride, workers=n)[0] for n in (1, 2)] for _ in range(3)]
         ratio = np.divide(*np.min(turns, axis=0))
         card.expect(f"{op}: two workers give {ratio:.2f} times one (target 1.8)", ratio >= 1.8)
+    if sys.platform == "linux":
+        share = share_holding_the_gil(lambda: [sweep_time("exp", stride) for _ in range(5)])
+        card.expect(f"exp: {share:.1%} of the time holds the GIL (target 5%)", share < 0.05)
     card.expect_memory("peak memory so far", 500)
 
 

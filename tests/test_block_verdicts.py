@@ -43,12 +43,11 @@ def test_a_block_s_verdict_is_that_of_every_row(contract, count):
         if not np.any(margins):
             continue
         bounds = prepare_bounds(contract, call)([x.ravel()])
-        ceilings = plain_blocks.ceilings(models, ends, FLOAT32, None)
-        batch = Blocks(None, np.arange(len(x)), ends)
+        batch = Blocks(None, np.arange(len(x)), ends, None, None)
         for steps in 0, 1, -1, 2, -2, 3, -3, 4, -9, 17, -33, 4000:
             result, tally = stepped(reference, steps).ravel(), Tally.empty(batch.bins, 1)
-            skimmer = plain_blocks.Skimmer(models, batch, ceilings, margins)
-            skimmer.skim(slice(0, len(x)), result)
+            skimmer = plain_blocks.Skimmer(models, batch, FLOAT32, None, margins)
+            skimmer.skim(slice(0, len(x)), result.reshape(x.shape))
             skimmer.count_into(tally)
             claims = np.where(tally.verdicts.any(axis=1), tally.verdicts.argmax(axis=1), -1)
             rows = judge(bounds, result).reshape(x.shape)

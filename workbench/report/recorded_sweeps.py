@@ -10,7 +10,8 @@ from workbench.backends.browser.recordings import Measured, Recording, Replay
 from workbench.exceptions import BadInput
 from workbench.formats import to_ranks
 from workbench.ops import Method
-from workbench.sweeps.batches import Findings, Measurer
+from workbench.sweeps.batches import Measurer
+from workbench.sweeps.findings import Findings
 from workbench.sweeps.sampling import batch_at, binned, bins_at, read_spans
 from workbench.sweeps.summaries import summarise
 from workbench.tables.sweep_record import Sweep

@@ -9,7 +9,6 @@ import json
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
@@ -22,8 +21,9 @@ from workbench.exceptions import BadInput
 from workbench.files import check_writable, read_numpy, replacing
 from workbench.formats import Array
 from workbench.references import find_reference
-from workbench.sweeps.batches import Findings, Measurer
+from workbench.sweeps.batches import Measurer
 from workbench.sweeps.code_digests import OWN_CODE, code_digest
+from workbench.sweeps.findings import Findings
 from workbench.sweeps.sampling import Batch, Blocks, Plan, Sampled, batch_at
 from workbench.sweeps.workers import Workers
 
@@ -77,7 +77,11 @@ class _Witness(Measurer):
         return found
 
     def _replay(self, batch: Batch | Blocks) -> list[Findings]:
-        deque(self.runs(batch), maxlen=0)
+        if isinstance(batch, Blocks):
+            for strip in self.strips(batch):
+                self.run([batch.inputs_in(strip)])
+        elif len(batch.bins):
+            self.run(batch.inputs)
         self.following(batch)
         return []
 

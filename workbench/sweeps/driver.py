@@ -17,9 +17,10 @@ from workbench.formats import FormatLike
 from workbench.ops import Attrs, Call, FormatsLike, Method, find_op, make_call, merge_attrs
 from workbench.progress import naming_compiles, progress_bar
 from workbench.sweeps import search as searches
-from workbench.sweeps.batches import Findings, Measurer
+from workbench.sweeps.batches import Measurer
 from workbench.sweeps.blocks import can_model
 from workbench.sweeps.checkpoints import Checkpoint, behaviour
+from workbench.sweeps.findings import Findings
 from workbench.sweeps.sampling import (
     Exhaustive,
     Plan,
@@ -37,7 +38,7 @@ from workbench.tables.sweep_record import Sweep
 
 MOST_INPUTS, MOST_SAMPLES, MOST_BINS = 2**40, 2**32, 2**20
 # Blocks cost so little that only such a batch outweighs its own steps in Python.
-LARGEST_BATCH = 2**25
+LARGEST_BATCH = 2**26
 
 
 def sweep(
@@ -161,7 +162,7 @@ def _plan(call: Call, spans: tuple[Span, ...], samples: Any, seed: int) -> Plan:
             "over=, or give a number of samples with search=True to look for the worst case."
         )
     if can_model(call, spans[0]):
-        rows = min(max(2 ** total.bit_length() // 256, 2**22), LARGEST_BATCH)
+        rows = min(max(2 ** total.bit_length() // 128, 2**22), LARGEST_BATCH)
         return Exhaustive(spans, rows, has_blocks=True)
     return Exhaustive(spans, 2**12 if is_slow else 2**22)
 

@@ -78,14 +78,19 @@ class Steps:
             self._suspect(*_not_ruled_out(results, *models))
         self._count, self._last = self._count + len(results), widen(results[-1:].copy())
         if self._waiting >= CHUNK:
-            self.settle()
+            self._settle()
 
     def _suspect(self, rows: Array, directions: Array) -> None:
         self._suspects.append((rows + self._count, directions.copy()))
         self._waiting += len(rows)
 
-    def settle(self) -> None:
-        """Find the truth of the steps that wait."""
+    def finish(self, following: Array | None) -> None:
+        """With the result for the input after the span, if the sweep has one."""
+        if following is not None:
+            self.add(following)
+        self._settle()
+
+    def _settle(self) -> None:
         if self._waiting:
             rows, directions = map(np.concatenate, zip(*self._suspects, strict=True))
             for some in chunks([rows]):

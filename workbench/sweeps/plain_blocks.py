@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.contracts import Verdict
 from workbench.contracts.margins import Margins
-from workbench.formats import EXPONENT_BITS, FLOAT32, Array, FloatFormat
+from workbench.formats import EXPONENT_BITS, FLOAT32, Array, FloatFormat, Format
 from workbench.numerics.error_free import bits_of, compiled, from_bits, greatest, inlined, least
 from workbench.sweeps.angles import turned
 from workbench.sweeps.blocks import DOUBT, LARGEST_TRUNCATION, Model, Models, polynomial, terms_of
@@ -28,6 +28,7 @@ _LAST = BLOCK - 1.0
 # The columns of a picked row: its place in the batch, its result, and its error by the model.
 ROW, RESULT, ERROR = range(3)
 _SIZES = len(METRICS)
+_SUMS = [("unscored", np.int64), ("inexact", np.int64), ("total", float)]  # of rows not picked
 _BLOCK = np.dtype(
     [
         ("bin", np.int64),
@@ -36,12 +37,11 @@ _BLOCK = np.dtype(
         ("ulp_margin", float),
         ("absolute_margin", float),
         ("is_plain", bool),
-        ("unscored", np.int64),  # the next two leave out the rows that are picked
-        ("inexact", np.int64),
-        ("total", float),
+        *_SUMS,
     ],
     align=True,
 )
+_BIN = np.dtype([*_SUMS, ("records", float, _SIZES)])  # its largest error so far by each metric
 
 
 class Reading(NamedTuple):
@@ -60,60 +60,53 @@ class Skimmer:
     """One kernel's results for the blocks of a batch, which come a strip at a time."""
 
     def __init__(
-        self, models: Models, batch: Blocks, ceilings: Array, margins: Margins | None
+        self,
+        models: Models,
+        batch: Blocks,
+        out_format: Format,
+        max_ulp: float | None,
+        margins: Margins | None,
     ) -> None:
+        assert isinstance(out_format, FloatFormat)
         self._models, self._margins = models, margins
-        self.blocks = blocks = np.zeros(len(batch.bins), _BLOCK)
-        blocks["bin"], blocks["ceiling"] = batch.bins - batch.bins[0], ceilings
+        self._blocks = blocks = np.zeros(len(batch.bins), _BLOCK)
+        blocks["bin"] = batch.bins - batch.bins[0]
+        blocks["ceiling"] = _ceilings(models.records, batch.ends, out_format, max_ulp)
         blocks["ulp_margin"] = _ulp_margins(models.records, margins) if margins else np.inf
         blocks["absolute_margin"] = 0.99 * margins.absolute if margins else np.inf
-        self._records = np.full((blocks["bin"][-1] + 1, _SIZES), -1.0)  # by bin and metric
+        self._bins = np.zeros(blocks["bin"][-1] + 1, _BIN)
+        self._bins["records"] = -1
         self._worst = np.full(MOST_WORST, -1.0)  # ascending
-        self._picked, self.waiting = list[Array](), 0
 
-    def skim(self, strip: slice, results: Array) -> Array:
-        """Those of its blocks that are not plain. The others' picked rows wait to be scored."""
-        state = self.blocks[strip], self._records, self._worst
-        models = self._models.at(strip)
-        others, picked = _skim(results.reshape(-1, BLOCK), strip.start, *models, *state)
-        self._picked.append(picked)
-        self.waiting += len(picked)
-        return others
-
-    def take_picked(self) -> Array:
-        """In the order of their rows."""
-        picked, self._picked, self.waiting = np.concatenate(self._picked), [], 0
-        return picked[np.argsort(picked[:, ROW])]
+    def skim(self, strip: slice, results: Array) -> tuple[Array, Array]:
+        """Those of its blocks that are not plain, and the rows to score of the others."""
+        (models, turns), state = self._models, (self._blocks[strip], self._bins, self._worst)
+        return _skim(results, strip.start, models[strip], turns, *state)
 
     def count_into(self, tally: Tally) -> None:
         """The rows that were not scored, and the verdicts of the plain blocks."""
-        bins = self.blocks["bin"]
-        unscored, inexact, total = (
-            np.bincount(bins, self.blocks[name]) for name in ("unscored", "inexact", "total")
-        )
-        tally.counts[:, Status.inexact] += inexact.astype(np.int64)
-        tally.counts[:, Status.correct] += (unscored - inexact).astype(np.int64)
-        tally.finite += unscored.astype(np.int64)
-        tally.total += total
+        unscored, inexact = self._bins["unscored"], self._bins["inexact"]
+        tally.counts[:, Status.inexact] += inexact
+        tally.counts[:, Status.correct] += unscored - inexact
+        tally.finite += unscored
+        tally.total += self._bins["total"]
         if self._margins:
             verdicts = np.where(self._margins.is_unbounded, Verdict.unbounded, Verdict.within)
-            np.add.at(tally.verdicts, (bins, verdicts), BLOCK * self.blocks["is_plain"])
+            places = self._blocks["bin"] * len(Verdict) + verdicts
+            np.add.at(tally.verdicts.reshape(-1), places, BLOCK * self._blocks["is_plain"])
 
 
-def ceilings(models: Models, ends: Array, out_format: FloatFormat, max_ulp: float | None) -> Array:
+def _ceilings(models: Array, ends: Array, out_format: FloatFormat, max_ulp: float | None) -> Array:
     """For each block, an error in ULPs under which no row has a status or an edge of note."""
-    records, right = models.records, 0.5 - DOUBT
-    with np.errstate(all="ignore"):
-        # There a result of zero may be a flush, or have the wrong sign.
-        is_tiny = records["holds"] & (
-            records["least"] * records["ulp"] < out_format.smallest_normal
-        )
-    found = np.where(is_tiny, records["least"] - DOUBT, np.inf)
-    # A run of zeros is checked for its sign apart.
-    found[is_tiny & (records["most"] < right)] = right
-    # Only there can an inexact result be a flushed_input.
-    np.minimum(found, right, out=found, where=FLOAT32.is_subnormal(ends).any(axis=0))
-    found[~records["holds"] & ~(records["is_turned"] & (out_format == FLOAT32))] = 0
+    right = 0.5 - DOUBT
+    found = np.where(models["holds"] | models["is_turned"] & (out_format == FLOAT32), np.inf, 0.0)
+    # Under the smallest normal, a result of zero may be a flush, or have the wrong sign.
+    tiny = np.flatnonzero(models["holds"] & (models["least"] < 2.0 ** (out_format.precision - 1)))
+    # The sign of a run of zeros is checked as it is read.
+    found[tiny] = np.where(models["most"][tiny] < right, right, models["least"][tiny] - DOUBT)
+    # Only at a subnormal input can an inexact result be a flushed_input.
+    subnormal = np.flatnonzero(FLOAT32.is_subnormal(ends)) % len(models)
+    found[subnormal] = np.minimum(found[subnormal], right)
     return found if max_ulp is None else np.minimum(found, max_ulp - DOUBT)
 
 
@@ -206,7 +199,7 @@ def _skim(
     models: Array,
     turns: Array | None,
     blocks: Array,
-    records: Array,
+    bins: Array,
     worst: Array,
 ) -> tuple[Array, Array]:
     count, others = len(blocks), 0
@@ -235,7 +228,12 @@ def _skim(
             block["inexact"], block["total"] = found.inexact, found.total
         not_plain[others] = n
         others += not is_plain
-    picked = _picked_rows(results, models, turns, blocks, records, worst, reach)
+    picked = _picked_rows(results, models, turns, blocks, bins, worst, reach)
+    for n in range(count):
+        block, sums = blocks[n], bins[blocks[n]["bin"]]
+        sums["unscored"] += block["unscored"]
+        sums["inexact"] += block["inexact"]
+        sums["total"] += block["total"]
     for n in range(len(picked)):
         row = int(picked[n, ROW])
         picked[n, ROW], picked[n, RESULT] = (
@@ -262,7 +260,7 @@ def _picked_rows(
     models: Array,
     turns: Array | None,
     blocks: Array,
-    records: Array,
+    bins: Array,
     worst: Array,
     reach: Array,
 ) -> Array:
@@ -270,7 +268,7 @@ def _picked_rows(
     rows, count = np.empty((results.size, 3)), 0
     sizes, start = np.empty((_SIZES, BLOCK)), 0
     while start < len(blocks):
-        stop, own = start + 1, records[blocks[start]["bin"]]
+        stop, own = start + 1, bins[blocks[start]["bin"]]["records"]
         while stop < len(blocks) and blocks[stop]["bin"] == blocks[start]["bin"]:
             stop += 1
         for metric in range(_SIZES + 1):

@@ -11,9 +11,9 @@ from workbench.contracts.records import Bounder
 from workbench.formats import Array
 from workbench.ops import INPUT_NAMES, Call
 from workbench.references import audit
-from workbench.sweeps.batches import Findings
 from workbench.sweeps.blocks import differ, refuse_strays
 from workbench.sweeps.edges import KINDS, NON_MONOTONIC, Edges
+from workbench.sweeps.findings import Findings
 from workbench.sweeps.sampling import Sampled, Span, batch_at
 from workbench.sweeps.tally import METRICS, Tally
 from workbench.tables.contract_columns import with_verdicts

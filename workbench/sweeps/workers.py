@@ -15,7 +15,8 @@ import numpy as np
 
 from workbench.exceptions import BadInput, DeviceError
 from workbench.interruption import heed
-from workbench.sweeps.batches import Findings, Measurer
+from workbench.sweeps.batches import Measurer
+from workbench.sweeps.findings import Findings
 from workbench.sweeps.sampling import Batch, Blocks
 
 if TYPE_CHECKING:

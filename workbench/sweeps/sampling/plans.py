@@ -1,7 +1,7 @@
 """A sweep's inputs, cut into numbered batches that anyone can make in any order."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -34,27 +34,29 @@ class Blocks(NamedTuple):
     span: Span
     bins: Array  # of each block
     ends: Array  # the blocks' first inputs, and their last
+    origin: np.uint32  # the bits of the first input
+    step: int  # from one input's bits to the next's
 
     @classmethod
     def of(cls, span: Span, whole: Span) -> Self:
-        firsts = np.arange(span.first, span.last, BLOCK, dtype=np.uint64)
-        ends = from_ranks(np.array([firsts, firsts + (BLOCK - 1)]), span.format)
-        return cls(span, whole.bins_of(firsts), ends)
+        origin, last = from_ranks(np.array([span.first, span.last]), span.format).view(np.uint32)
+        step = 1 if last > origin else -1
+        starts = origin, origin ^ np.uint32(BLOCK - 1)
+        ends = np.array([counted(x, step * BLOCK, span.size // BLOCK) for x in starts])
+        bins = whole.bins_of(np.arange(span.first, span.last, BLOCK, dtype=np.uint64))
+        return cls(span, bins, ends.view(np.float32), origin, step)
 
     @property
     def inputs(self) -> Sequence[Array]:
         return [self.span.values()]
 
-    def strips(self, rows: int) -> Iterator[tuple[slice, Array]]:
-        """Some of the blocks at a time, and their inputs."""
-        firsts, lasts = self.ends.view(np.uint32)
-        step, count = 1 if lasts[0] > firsts[0] else -1, rows // BLOCK
-        for start in range(0, len(firsts), count):
-            stop = min(start + count, len(firsts))
-            yield (
-                slice(start, stop),
-                counted(firsts[start], step, (stop - start) * BLOCK).view("f4"),
-            )
+    def inputs_in(self, blocks: slice) -> Array:
+        first, count = self.ends.view(np.uint32)[0, blocks.start], blocks.stop - blocks.start
+        return counted(first, self.step, count * BLOCK).view(np.float32)
+
+    def inputs_at(self, rows: Array) -> Array:
+        """The rows are uint32."""
+        return (self.origin + rows if self.step > 0 else self.origin - rows).view(np.float32)
 
 
 def batch_at(spans: Sequence[Span], ranks: Sequence[Array]) -> Batch:
