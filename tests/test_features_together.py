@@ -35,10 +35,11 @@ def test_a_definition_may_use_an_op_whose_inputs_differ_in_shape_and_kind(op):
     np.testing.assert_array_equal(found, wb.reference(op, *inputs))
 
 
-def test_a_measurement_on_numpy_loads_no_parser_reader_or_spellings():
+def test_a_measurement_on_numpy_loads_no_parser_reader_spellings_or_small_formats():
     program = (
         "import sys; from workbench.cli import main; main(['measure', 'tan', '1.5']);"
-        "print([x for x in sys.modules if any(y in x for y in ('lark', 'onnx', 'spellings'))])"
+        "words = 'lark', 'onnx', 'spellings', 'ml_dtypes';"
+        "print([x for x in sys.modules if any(y in x for y in words)])"
     )
     printed = subprocess.check_output([sys.executable, "-c", program], encoding="utf-8")
     assert printed.endswith("[]\n")

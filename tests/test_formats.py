@@ -1,6 +1,7 @@
 from fractions import Fraction
 
 import gmpy2
+import ml_dtypes
 import numpy as np
 import oracle
 import pytest
@@ -13,6 +14,24 @@ import workbench as wb
 from workbench.formats import FLOATS, FORMATS, find_format, from_ranks, store, to_ranks
 
 NARROW = [each for each in FORMATS.values() if each.bits <= 16]
+
+
+@pytest.mark.parametrize("target", FORMATS.values(), ids=str)
+def test_a_format_s_figures_are_its_dtype_s(target):
+    if "int" in target.name:
+        info = ml_dtypes.iinfo(target.dtype)
+    else:
+        info = ml_dtypes.finfo(target.dtype)
+        assert (target.precision, target.emin, target.emax) == (
+            info.nmant + 1,
+            info.minexp,
+            info.maxexp - 1,
+        )
+        infinity, nan, zero = np.array([np.inf, np.nan, -0.0]).astype(target.dtype).astype(float)
+        assert (target.has_infinity, target.has_nan) == (np.isinf(infinity), np.isnan(nan))
+        assert target.has_negative_zero == (zero == 0 and np.signbit(zero))
+    ends = np.array([info.min, info.max], target.wide_dtype).tolist()
+    assert [target.bits, target.lowest, target.largest] == [info.bits, *ends]
 
 
 @pytest.mark.parametrize("target", [each for each in FLOATS if each.bits <= 16], ids=str)

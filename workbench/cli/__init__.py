@@ -1,6 +1,7 @@
 """The command line. Each command is a module with `add_arguments(parser)` and `run(arguments)`."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -84,6 +85,19 @@ class _Help(argparse.HelpFormatter):
     def _fill_text(self, text: str, width: int, indent: str) -> str:
         fill = super()._fill_text
         return "\n".join(x if x[:1] == " " else fill(x, width, indent) for x in text.splitlines())
+
+
+def console() -> int:
+    """`main` as a whole process, whose imports make many objects and no garbage.
+
+    Searching those, as they load and at the exit, would take a quarter of a short command's time.
+    """
+    gc.disable()
+    if (name := "".join(sys.argv[1:2])) in COMMANDS:
+        import_module(f"workbench.cli.{name}")
+    gc.freeze()
+    gc.enable()
+    return main()
 
 
 def main(words: Sequence[str] | None = None) -> int:

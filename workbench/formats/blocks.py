@@ -11,18 +11,17 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
-import ml_dtypes
 import numpy as np
 
-from workbench.formats.records import Array, FloatFormat
+from workbench.formats.records import Array, FloatFormat, dtype_named
 
 # With NumPy, arrays. With a formula's namespace, steps.
 Operand = Any
 # By name: "elements", with a block along the last axis, and what each block stores beside them.
 Parts = dict[str, Operand]
 
-_E8M0, _E4M3 = np.dtype(ml_dtypes.float8_e8m0fnu), np.dtype(ml_dtypes.float8_e4m3fn)
-_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
+_E8M0, _E4M3 = "float8_e8m0fnu", "float8_e4m3fn"
+_HALF, _SINGLE = "float16", "float32"
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,8 @@ class BlockFormat(ABC):
     name: str
     size: int  # elements in a block
 
-    # What a block stores before its elements, in order.
-    fields: ClassVar[Mapping[str, np.dtype[Any]]] = {"scales": _HALF}
+    # What a block stores before its elements, in order, with their dtypes' names.
+    fields: ClassVar[Mapping[str, str]] = {"scales": _HALF}
     # Which 4-bit codes share a byte: one from each half of the block, or two neighbours.
     nibbles: ClassVar[Literal["halves", "low_first", "high_first"]] = "halves"
     has_tensor_scale: ClassVar[bool] = False
@@ -48,7 +47,9 @@ class BlockFormat(ABC):
 
     @property
     def block_bytes(self) -> int:
-        return sum(each.itemsize for each in self.fields.values()) + self.size * self.bits // 8
+        return (
+            sum(dtype_named(x).itemsize for x in self.fields.values()) + self.size * self.bits // 8
+        )
 
     def in_blocks(self, xp: Any, x: Operand) -> Operand:
         """The last axis cut into blocks, of which the last is filled up with zeros."""
@@ -94,7 +95,7 @@ class _OfFloats(BlockFormat):
 
     def _elements(self, xp: Any, scaled: Operand) -> Operand:
         inside = xp.clip(scaled, self.element.lowest, self.element.largest)
-        return _rounded(xp, inside, self.element.dtype)
+        return _rounded(xp, inside, self.element.name)
 
 
 def _just_under(value: float) -> float:
@@ -166,7 +167,7 @@ class Symmetric8(BlockFormat):
         step = _rounded(xp, amax / 127)
         scaled = _in_steps(xp, x, step)
         whole = xp.trunc(scaled)
-        elements = _rounded(xp, whole + xp.trunc(2 * (scaled - whole)), np.int8)  # ties go away
+        elements = _rounded(xp, whole + xp.trunc(2 * (scaled - whole)), "int8")  # ties go away
         parts = {"elements": elements, "scales": _rounded(xp, step, _HALF)}
         if "sums" in self.fields:
             total = _rounded(xp, xp.sum(elements, axis=-1, keepdims=True) * step)
@@ -235,10 +236,10 @@ class Codebook(BlockFormat):
         return {"elements": elements, "scales": amax}
 
 
-def _rounded(xp: Any, x: Operand, dtype: Any = _SINGLE) -> Operand:
+def _rounded(xp: Any, x: Operand, dtype: str = _SINGLE) -> Operand:
     """To this dtype, and held in float32."""
     x = xp.asarray(x)  # NumPy 2.0's astype takes no scalar
-    return xp.astype(x if dtype is _SINGLE else xp.astype(x, dtype), _SINGLE)
+    return xp.astype(x if dtype == _SINGLE else xp.astype(x, dtype_named(dtype)), np.float32)
 
 
 def _amax(xp: Any, blocks: Operand) -> Operand:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from workbench.exceptions import BadInput, Unsupported, unknown_name
@@ -16,39 +15,32 @@ from workbench.formats.torch_tensors import without_torch
 
 FormatLike = str | np.dtype[Any] | type | Format | BlockFormat
 
-FLOAT64 = FloatFormat.of(np.float64, "f64", "fp64", "double")
-FLOAT32 = FloatFormat.of(np.float32, "f32", "fp32", "single")
-FLOAT16 = FloatFormat.of(np.float16, "f16", "fp16", "half")
+_IEEE = "inf nan -0"
+# Names, bits, precision, the least normal exponent, the largest value, and special values.
+FLOAT64 = FloatFormat.of("float64 f64 fp64 double", 64, 53, -1022, (2 - 2**-52) * 2.0**1023, _IEEE)
+FLOAT32 = FloatFormat.of("float32 f32 fp32 single", 32, 24, -126, (2 - 2**-23) * 2.0**127, _IEEE)
+FLOAT16 = FloatFormat.of("float16 f16 fp16 half", 16, 11, -14, 65504.0, _IEEE)
 # Powers of two, for scales. It is not among FLOATS, since nothing can be computed without a zero.
-E8M0 = FloatFormat.of(ml_dtypes.float8_e8m0fnu, "e8m0", "float8_e8m0")
+E8M0 = FloatFormat.of("float8_e8m0fnu e8m0 float8_e8m0", 8, 1, -127, 2.0**127, "nan")
 
 FLOATS = (
     FLOAT64,
     FLOAT32,
     FLOAT16,
-    FloatFormat.of(ml_dtypes.bfloat16, "bf16"),
-    FloatFormat.of(ml_dtypes.float8_e3m4, "e3m4"),
-    FloatFormat.of(ml_dtypes.float8_e4m3, "e4m3"),
-    FloatFormat.of(ml_dtypes.float8_e4m3fn, "e4m3fn"),
-    FloatFormat.of(ml_dtypes.float8_e4m3fnuz, "e4m3fnuz"),
-    FloatFormat.of(ml_dtypes.float8_e4m3b11fnuz, "e4m3b11fnuz"),
-    FloatFormat.of(ml_dtypes.float8_e5m2, "e5m2"),
-    FloatFormat.of(ml_dtypes.float8_e5m2fnuz, "e5m2fnuz"),
-    FloatFormat.of(ml_dtypes.float6_e2m3fn, "e2m3", "float6_e2m3"),
-    FloatFormat.of(ml_dtypes.float6_e3m2fn, "e3m2", "float6_e3m2"),
-    FloatFormat.of(ml_dtypes.float4_e2m1fn, "e2m1", "float4_e2m1", "float4", "fp4"),
+    FloatFormat.of("bfloat16 bf16", 16, 8, -126, (2 - 2**-7) * 2.0**127, _IEEE),
+    FloatFormat.of("float8_e3m4 e3m4", 8, 5, -2, 15.5, _IEEE),
+    FloatFormat.of("float8_e4m3 e4m3", 8, 4, -6, 240.0, _IEEE),
+    FloatFormat.of("float8_e4m3fn e4m3fn", 8, 4, -6, 448.0, "nan -0"),
+    FloatFormat.of("float8_e4m3fnuz e4m3fnuz", 8, 4, -7, 240.0, "nan"),
+    FloatFormat.of("float8_e4m3b11fnuz e4m3b11fnuz", 8, 4, -10, 30.0, "nan"),
+    FloatFormat.of("float8_e5m2 e5m2", 8, 3, -14, 57344.0, _IEEE),
+    FloatFormat.of("float8_e5m2fnuz e5m2fnuz", 8, 3, -15, 57344.0, "nan"),
+    FloatFormat.of("float6_e2m3fn e2m3 float6_e2m3", 6, 4, 0, 7.5, "-0"),
+    FloatFormat.of("float6_e3m2fn e3m2 float6_e3m2", 6, 3, -2, 28.0, "-0"),
+    FloatFormat.of("float4_e2m1fn e2m1 float4_e2m1 float4 fp4", 4, 2, 0, 6.0, "-0"),
 )
-INTEGERS = tuple(
-    IntegerFormat.of(f"{kind}{bits}", f"{kind[0]}{bits}")
-    for kind in ("int", "uint")
-    for bits in (8, 16, 32, 64)
-)
-_SUB_BYTE_INTEGERS = (
-    IntegerFormat.of(ml_dtypes.int4, "i4"),
-    IntegerFormat.of(ml_dtypes.uint4, "u4"),
-    IntegerFormat.of(ml_dtypes.int2, "i2"),
-    IntegerFormat.of(ml_dtypes.uint2, "u2"),
-)
+INTEGERS = tuple(IntegerFormat.of(kind, n) for kind in ("int", "uint") for n in (8, 16, 32, 64))
+_SUB_BYTE_INTEGERS = tuple(IntegerFormat.of(kind, n) for n in (4, 2) for kind in ("int", "uint"))
 _ALL: tuple[Format, ...] = (*FLOATS, E8M0, *INTEGERS, *_SUB_BYTE_INTEGERS)
 FORMATS = {each.name: each for each in _ALL}
 _SPELLINGS = {

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from workbench.exceptions import BadInput
 from workbench.formats.blocks import BlockFormat
 from workbench.formats.catalogue import FLOAT32, find_block_format
-from workbench.formats.records import Array
+from workbench.formats.records import Array, dtype_named
 from workbench.formats.storing import Values, as_array, store
 
 _CHUNK = 2**16  # elements, whose temporaries stay in the cache
@@ -103,7 +103,7 @@ def pack(values: Values, dtype: str | BlockFormat, *, axis: int = -1) -> BlockAr
     blocks = target.in_blocks(np, np.moveaxis(x, axis, -1))
     flat, at_once = blocks.reshape(-1, target.size), _CHUNK // target.size
     codes = np.empty(flat.shape, np.uint8)
-    fields = {name: np.empty(len(flat), each) for name, each in target.fields.items()}
+    fields = {name: np.empty(len(flat), dtype_named(each)) for name, each in target.fields.items()}
     with np.errstate(all="ignore"):
         tensor_scale = target.tensor_scale(np, flat)
         for start in range(0, len(flat), at_once):
@@ -164,7 +164,7 @@ def unpack(
 
     rest, fields = raw.reshape(*rows, count, source.block_bytes), {}
     for name, each in source.fields.items():
-        own, rest = np.split(rest, [each.itemsize], axis=-1)
+        own, rest = np.split(rest, [dtype_named(each).itemsize], axis=-1)
         fields[name] = own.copy().view(each)[..., 0]
     scale = None if tensor_scale is None else np.float32(store(tensor_scale, FLOAT32).item())
     codes = _from_bytes(rest, source.bits, source.nibbles)

@@ -1,22 +1,34 @@
 """Number formats as data."""
 
+import math
 from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 Array = NDArray[Any]
 EXPONENT_BITS = 0x7FF << 52  # of a float64: what they keep is the power of two at or below it
 
 
+def dtype_named(name: str) -> np.dtype[Any]:
+    """ml_dtypes takes a quarter of a second to load, so it waits until a format needs it."""
+    if name not in np.sctypeDict:
+        import_module("ml_dtypes")
+    return np.dtype(name)
+
+
 @dataclass(frozen=True)
 class _Format:
-    name: str
-    dtype: np.dtype[Any] = field(repr=False, compare=False)
+    name: str  # its dtype's, in NumPy or ml_dtypes
     aliases: tuple[str, ...] = field(repr=False, compare=False)
     bits: int  # of a value. One of fewer than 8 takes up a whole byte, and lies in its low bits.
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return dtype_named(self.name)
 
     @property
     def unsigned(self) -> np.dtype[Any]:
@@ -50,24 +62,12 @@ class FloatFormat(_Format):
     has_negative_zero: bool
 
     @classmethod
-    def of(cls, scalar_type: DTypeLike, *aliases: str) -> Self:
-        dtype = np.dtype(scalar_type)
-        info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-        infinity, nan, zero = np.array([np.inf, np.nan, -0.0]).astype(dtype).astype(np.float64)
-        return cls(
-            dtype.name,
-            dtype,
-            aliases,
-            bits=info.bits,
-            precision=info.nmant + 1,
-            emin=info.minexp,
-            emax=info.maxexp - 1,
-            lowest=float(info.min),
-            largest=float(info.max),
-            has_infinity=bool(np.isinf(infinity)),
-            has_nan=bool(np.isnan(nan)),
-            has_negative_zero=bool(zero == 0 and np.signbit(zero)),
-        )
+    def of(cls, names: str, bits: int, precision: int, emin: int, largest: float, has: str) -> Self:
+        """`names` are its own and then its aliases. `has` lists which of inf, nan and -0 it has."""
+        (name, *aliases), emax = names.split(), math.frexp(largest)[1] - 1
+        lowest = 2.0**emin if precision == 1 else -largest  # bare powers of two have no sign
+        specials = (each in has.split() for each in ("inf", "nan", "-0"))
+        return cls(name, tuple(aliases), bits, precision, emin, emax, lowest, largest, *specials)
 
     @property
     def signed(self) -> bool:
@@ -138,10 +138,10 @@ class IntegerFormat(_Format):
     largest: int
 
     @classmethod
-    def of(cls, scalar_type: DTypeLike, *aliases: str) -> Self:
-        dtype = np.dtype(scalar_type)
-        info = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-        return cls(dtype.name, dtype, aliases, info.bits, int(info.min), int(info.max))
+    def of(cls, kind: str, bits: int) -> Self:
+        """`kind` is "int" or "uint"."""
+        lowest = -(2 ** (bits - 1)) if kind == "int" else 0
+        return cls(f"{kind}{bits}", (f"{kind[0]}{bits}",), bits, lowest, lowest + 2**bits - 1)
 
     @property
     def signed(self) -> bool:

@@ -3,10 +3,8 @@
 import sys
 from typing import Any
 
-import numpy as np
-
 from workbench.exceptions import BadInput
-from workbench.formats.records import Array
+from workbench.formats.records import Array, dtype_named
 
 
 def is_torch(value: object, kind: str = "Tensor") -> bool:
@@ -26,7 +24,7 @@ def without_torch(value: Any) -> Any:
 
 def _as_array(tensor: Any) -> Array:
     try:
-        dtype = np.dtype(without_torch(tensor.dtype))
+        dtype = dtype_named(without_torch(tensor.dtype))
         plain = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg()
         if dtype.isbuiltin == 1:
             return plain.numpy()

@@ -7,7 +7,7 @@ import numpy as np
 from workbench.formats import FORMATS, Array, FloatFormat, Format, IntegerFormat, store
 
 _SUB_BYTE_INTEGERS = {
-    each.dtype for each in FORMATS.values() if isinstance(each, IntegerFormat) and each.bits < 8
+    each.name for each in FORMATS.values() if isinstance(each, IntegerFormat) and each.bits < 8
 }
 
 
@@ -16,7 +16,7 @@ def convert(values: Array, target: Format) -> Array:
     if values.dtype == target.dtype:
         return values
     with np.errstate(all="ignore"):
-        if values.dtype in _SUB_BYTE_INTEGERS:  # ml_dtypes lacks most casts of these
+        if values.dtype.type.__name__ in _SUB_BYTE_INTEGERS:  # ml_dtypes lacks most casts of these
             values = values.astype(np.int8)
         if isinstance(target, FloatFormat):
             return target.round(values)

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pyarrow.parquet
 
 from workbench.exceptions import BadInput
 from workbench.files import read_numpy
-from workbench.formats import Array, Format
+from workbench.formats import FORMATS, Array, Format
 
 SUFFIXES = (".npy", ".npz", ".parquet")
 
@@ -48,7 +47,7 @@ def typed(values: Array, name: str, stated: Format | None) -> Array:
     if values.dtype.type is not np.void:
         return values
     if values.itemsize == 2:
-        return values.view(ml_dtypes.bfloat16)
+        return values.view(FORMATS["bfloat16"].dtype)
     if stated and stated.dtype.itemsize == values.itemsize:
         return values.view(stated.dtype)
     raise BadInput(
