@@ -5,7 +5,8 @@ import json
 import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from functools import lru_cache
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -41,7 +42,7 @@ def write(file: BinaryIO, table: pa.Table, about: Mapping[str, Any]) -> None:
     file.write(",".join(_text_cells(pa.array(headings)).to_pylist()).encode() + b"\n")
     batches = [each for each in table.to_batches(_ROWS_AT_ONCE) if len(each)]
     last_cells = [_text_cells(pa.array([description]))[0].as_py(), *[""] * len(batches)]
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
         for start in range(0, len(batches), _BATCHES_AT_ONCE):
             some = slice(start, start + _BATCHES_AT_ONCE)
             file.writelines(pool.map(_lines, batches[some], last_cells[some]))
@@ -50,9 +51,24 @@ def write(file: BinaryIO, table: pa.Table, about: Mapping[str, Any]) -> None:
 def _lines(batch: pa.RecordBatch, last_cell: str) -> pa.Buffer:
     """`last_cell` ends the first line, and an empty one each of the others."""
     endings = pa.concat_arrays([pa.array([last_cell + "\n"]), pa.repeat("\n", len(batch) - 1)])
-    cells = [_cells(column).fill_null("") for column in batch.columns]
-    lines = pc.binary_join_element_wise(*cells, endings, ",")
+    cells = list[pa.Array | pa.Scalar]()
+    for is_constant, columns in groupby(batch.columns, _is_one_label):
+        if is_constant:  # as most labels are, so they are written once
+            cells.append(pa.scalar(",".join(_label_cell(x[0].as_py()) for x in columns)))
+        else:
+            cells += map(_cells, columns)
+    lines = pc.binary_join_element_wise(*cells, endings, ",", null_handling="replace")
     return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+
+
+def _is_one_label(column: pa.Array) -> bool:
+    is_label = pa.types.is_dictionary(column.type) and not column.null_count
+    return is_label and np.ptp(column.indices.to_numpy()) == 0
+
+
+@lru_cache(maxsize=256, typed=True)
+def _label_cell(label: Any) -> str:
+    return _cells(pa.array([label]))[0].as_py()
 
 
 def _with_nan_bits(table: pa.Table) -> pa.Table:
