@@ -28,7 +28,7 @@ _PLAIN_NAN = np.float64(np.nan).view(np.uint64)
 _FORMULA_START = r"^(\s*[=+\-@]|['\t\r])"
 _TEXTS = pa.string(), pa.large_string(), pa.null()
 _LABELS = pa.dictionary(pa.int32(), pa.string())  # text, which mostly repeats
-_BLOCK_BYTES, _BLOCKS_JOINED = 2**21, 64
+_BLOCK_BYTES, _BLOCKS_JOINED, _STREAMED_BYTES = 2**21, 64, 2**30
 _ROWS_AT_ONCE, _BATCHES_AT_ONCE = 2**15, 16
 
 
@@ -127,13 +127,20 @@ def read(path: Path) -> tuple[pa.Table, dict[str, Any] | None]:
     types = {x: pa.type_for_alias(y) for x, y in read_description(description)["types"].items()}
     wanted = {spellings[x]: _LABELS if each in _TEXTS else each for x, each in types.items()}
     wanted |= {x: pa.uint64() for x in map(_NAN_BITS.format, wanted) if x in headings}
-    with pyarrow.csv.open_csv(path, **_options(wanted or {found[0]: pa.string()})) as batches:
+    cells = _read_cells(path, wanted or {found[0]: pa.string()})
+    about = read_description(description, len(cells))
+    return pa.table({name: _values(cells, spellings[name]) for name in types}), about
+
+
+def _read_cells(path: Path, types: Mapping[str, pa.DataType]) -> pa.Table:
+    """Arrow reads a whole file in threads, but needs a third more memory than for a stream."""
+    if path.stat().st_size < _STREAMED_BYTES:
+        return pyarrow.csv.read_csv(path, **_options(types))
+    with pyarrow.csv.open_csv(path, **_options(types)) as batches:
         # Columns in a few large pieces can each be given back to the system once converted.
         groups = iter(lambda: list(islice(batches, _BLOCKS_JOINED)), [])
         parts = (pa.Table.from_batches(each).combine_chunks() for each in groups)
-        cells = pa.concat_tables([batches.schema.empty_table(), *parts])
-    about = read_description(description, len(cells))
-    return pa.table({name: _values(cells, spellings[name]) for name in types}), about
+        return pa.concat_tables([batches.schema.empty_table(), *parts])
 
 
 def _options(types: Mapping[str, pa.DataType]) -> dict[str, Any]:
@@ -172,6 +179,8 @@ def _values(cells: pa.Table, name: str) -> Any:
 
 
 def _unguarded(labels: pa.DictionaryArray) -> pa.DictionaryArray:
+    if not pc.starts_with(labels.dictionary, "'").true_count:
+        return labels
     texts = pc.replace_substring_regex(labels.dictionary, "^'", "").dictionary_encode()
     if len(texts.dictionary) < len(texts):  # a spreadsheet dropped some of the apostrophes
         return texts.take(labels.indices)
