@@ -41,6 +41,13 @@ def test_a_table_comes_back_bit_for_bit(name, path):
     assert_same_bits(wb.load(path), table)
 
 
+def test_a_csv_that_is_too_large_to_read_at_once_comes_back_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("workbench.tables.storage.csv_files._STREAMED_BYTES", 0)
+    monkeypatch.setattr("workbench.tables.storage.csv_files._BLOCKS_JOINED", 2)
+    wb.save(table := TABLES["many batches"](), tmp_path / "saved.csv")
+    assert_same_bits(wb.load(tmp_path / "saved.csv"), table)
+
+
 def test_versions_are_recorded_and_survive_saving_again(path):
     wb.save(TABLES["whole floats"](), path)
     loaded = wb.load(path)

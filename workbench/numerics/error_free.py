@@ -5,6 +5,7 @@ They choose by conditional expressions and never branch, so that the loops are v
 
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,16 +18,28 @@ from workbench.formats import EXPONENT_BITS, Array
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
-# Unless told, a function takes on the fast math of the first loop that calls it.
-inlined = numba.njit(forceinline=True, error_model="numpy", fastmath=False)
-_SHARED = (Path(__file__), *sorted(Path(__file__).parent.glob("*_steps.py")))
-_DIGEST = f"{zlib.crc32(b''.join(each.read_bytes() for each in _SHARED)):x}"
+
+def _part_of_loops(fastmath: set[str] | bool) -> Any:
+    """Python cannot call it, so it compiles sooner."""
+    lean = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(forceinline=True, error_model="numpy", fastmath=fastmath, **lean)
+
+
+# Unless told, a function would take on the fast math of the first loop that calls it.
+inlined = _part_of_loops(False)
+loosely_inlined = _part_of_loops({"contract", "reassoc"})  # it may fuse and reorder its roundings
+
+
+@cache
+def _digest(folder: Path) -> int:
+    return zlib.crc32(b"".join(each.read_bytes() for each in sorted(folder.glob("*.py"))))
 
 
 def compiled(function: Loop) -> Loop:
-    """Numba's cache sees a change only in a loop's own file, so its name covers the shared ones."""
-    function.__qualname__ += f"_{_DIGEST}"
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    """Numba's cache sees a change only in a loop's own file, so its name covers two folders."""
+    folders = Path(__file__).parent, Path(function.__code__.co_filename).parent
+    function.__qualname__ += "".join(f"_{_digest(each):x}" for each in folders)
+    return numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
 
 
 def for_loops(values: Array, dtype: DTypeLike | None = None) -> Array:

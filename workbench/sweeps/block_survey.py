@@ -9,7 +9,8 @@ from workbench.ops.call import CHUNK
 from workbench.references import find_truth
 from workbench.sweeps.blocks import Models, block_truth, differ, refuse_strays
 from workbench.sweeps.findings import Piece, Scorer
-from workbench.sweeps.plain_blocks import ROW, Skimmer
+from workbench.sweeps.picked_rows import ROW
+from workbench.sweeps.plain_blocks import Skimmer
 from workbench.sweeps.sampling import BLOCK, Blocks
 
 

@@ -7,12 +7,11 @@ either almost constant or follow a polynomial whose error Cauchy's estimate boun
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from workbench.exceptions import ReferenceFault
 from workbench.formats import FLOAT32, VANISHING, Array, FloatFormat
-from workbench.numerics.error_free import compiled, inlined
+from workbench.numerics.error_free import compiled, inlined, loosely_inlined
 from workbench.ops import Call
 from workbench.ops.smoothness import GROWTH
 from workbench.references import Truth, find_truth
@@ -125,7 +124,7 @@ def _interpolated(rises: Array) -> Array:
     return terms[1:]
 
 
-@numba.njit(forceinline=True, fastmath={"contract"})
+@loosely_inlined
 def polynomial(c: tuple[float, ...], k: float) -> float:
     return c[0] + k * (c[1] + k * (c[2] + k * (c[3] + k * (c[4] + k * c[5]))))
 
