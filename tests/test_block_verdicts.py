@@ -88,6 +88,7 @@ def test_a_sweep_by_blocks_finds_the_verdicts_and_edges_of_one_by_rows(op, start
     over = from_ranks(np.array([first, first + 32 * BLOCK - 1], np.uint64), FLOAT32).tolist()
     for backend in "numpy", wavering(op):
         options = {"over": over, "backend": backend, "contract": "wgsl", "edges": True, "bins": 4}
+        options["max_ulp"] = None if backend == "numpy" else 100
         quick = wb.sweep(op, **options)
         with monkeypatch.context() as patch:
             patch.setattr("workbench.sweeps.driver.can_model", lambda *_: False)

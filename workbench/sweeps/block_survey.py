@@ -20,7 +20,7 @@ class BlockSurvey:
     def __init__(
         self, scorer: Scorer, batch: Blocks, models: Models, margins: Margins | None
     ) -> None:
-        self._scorer, self._batch, self._models = scorer, batch, models
+        self._scorer, self._batch, self._models, self._margins = scorer, batch, models, margins
         self._skimmer = Skimmer(models, batch, scorer.call.out_format, scorer.max_ulp, margins)
         self._picked, self._whole = list[Array](), list[tuple[Array, Array]]()
         self._waiting = 0
@@ -71,4 +71,5 @@ class BlockSurvey:
         truth = block_truth(scorer.call, self._models.at(numbers), x)
         ranks = rows + np.uint64(batch.span.first) if scorer.steps else None
         starts = np.arange(len(numbers) + 1) * BLOCK
-        scorer.score(Piece(starts, batch.bins[numbers], [x], truth, ranks), results)
+        is_unbounded = bool(self._margins and self._margins.is_unbounded[numbers].all())
+        scorer.score(Piece(starts, batch.bins[numbers], [x], truth, ranks), results, is_unbounded)

@@ -57,10 +57,12 @@ class Scorer:
         self.found.tally.add(piece.starts, piece.bins, errors, [*piece.inputs, wide])
         return errors
 
-    def score(self, piece: Piece, results: Array) -> None:
-        """Tally the rows, and note their verdicts and edges too."""
+    def score(self, piece: Piece, results: Array, is_unbounded: bool = False) -> None:
+        """Tally the rows, and note their edges and verdicts. All may be known to have no bound."""
         errors = self.tally(piece, wide := self.call.out_format.widen(results))
-        if self.bounder:
+        if is_unbounded:
+            self.found.tally.add_unbounded(piece.starts, piece.bins)
+        elif self.bounder:
             verdicts = judge(self.bounder(piece.inputs), wide)
             self.found.tally.add_verdicts(piece.starts, piece.bins, verdicts, [*piece.inputs, wide])
         if piece.ranks is not None:

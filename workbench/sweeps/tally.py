@@ -76,6 +76,11 @@ class Tally:
             [x[rows[firsts]].view(np.uint64) for x in columns], axis=1
         )
 
+    def add_unbounded(self, starts: Array, bins: Array) -> None:
+        np.add.at(
+            self.verdicts[:, Verdict.unbounded], self.bins.searchsorted(bins), np.diff(starts)
+        )
+
     def merge(self, later: "Tally") -> None:
         at = self.bins.searchsorted(later.bins)
         self.counts[at] += later.counts
