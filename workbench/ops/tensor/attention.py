@@ -141,12 +141,16 @@ class _Attention:
 
 
 def attention(xp: Namespace, *inputs: Step, **attrs: Any) -> Step:
-    """An average of equal values is that value, which no precision could show."""
+    """An average of equal values is that value, which no precision could show.
+
+    A fully masked row is +0 if a value is positive, which only a slower rung could show.
+    """
     parts = _Attention.of(xp, *inputs, **attrs)
     average, peak = _average(parts)
     highest, lowest = (find(parts.v, axis=-2, keepdims=True) for find in (xp.max, xp.min))
     is_level = (highest == lowest) & xp.isfinite(highest) & xp.isfinite(peak)
-    return xp.where(is_level, highest, average)
+    is_zero = (highest > 0) & xp.isfinite(highest) & xp.isfinite(lowest) & (peak == -INF)
+    return xp.where(is_level | is_zero, xp.where(is_zero, 0, highest), average)
 
 
 def _average(parts: _Attention) -> tuple[Step, Step]:
@@ -156,6 +160,9 @@ def _average(parts: _Attention) -> tuple[Step, Step]:
     could otherwise show that their average is a tie.
     """
     xp, products = parts.xp, parts.products
+    if parts.bias is not None:  # beside a mask of -3e38 in a whole row, the scores would vanish
+        most = parts.peak(parts.hidden(parts.bias))
+        parts = replace(parts, bias=parts.bias - xp.where(xp.isfinite(most), most, 0))
     top = parts.shift(peak := parts.peak(shown := parts.hidden(products)))
     if parts.softcap:
         scores = xp.where(products == top, 0, parts.scaled(products) - parts.scaled(top))
