@@ -11,13 +11,15 @@ from workbench.budgets.assumptions import as_float, ulps
 from workbench.budgets.basis import Basis
 from workbench.budgets.budget import Budget, Comparison, Target
 from workbench.budgets.places import find_place
-from workbench.budgets.suspects import Scene, Suspect, all_suspects, exact_suspects
-from workbench.budgets.suspects.mathematics import plain_scales
+from workbench.budgets.samples import faulty_sample
+from workbench.budgets.suspects import ALL_KINDS, EXACT_KINDS, Scene, Suspect, suspects_of
+from workbench.budgets.suspects.mathematics import look_alikes, plain_scales
 from workbench.budgets.suspects.precision import narrow_inputs, narrow_totals, narrower_formats
 from workbench.formats import Array
 from workbench.formulas import Step
 
 _LEAST_BITS = 6  # of evidence beyond what was fitted, since there are some sixty suspects
+_LEAST_SHARE = 0.25  # of the most evidence in a part, for a suspect to be tried on the whole
 _MOST_BITS = 40  # that one output can give
 _MOST_TRIED = 12  # of the closest suspects, each of which takes a budget of its own
 _CERTAIN_BITS = 26  # one false alarm in a million, over some sixty suspects
@@ -40,11 +42,31 @@ def find_cause(basis: Basis, found: Comparison, others: Iterable[Suspect] = ()) 
     """`others` are suspects that only the caller can plant."""
     with np.errstate(all="ignore"):
         scene = Scene(basis, found, basis.assumed)
-        if fitting := _fitting(scene, chain(others, all_suspects(scene))):
+        if fitting := _fitting(scene, chain(others, _likely_suspects(scene))):
             return _chosen(fitting)
         if place := find_place(found, basis.data.shape):
             return Finding(*place)
         return _by_size(scene)
+
+
+def _likely_suspects(scene: Scene) -> Iterator[Suspect]:
+    """In a large call, one that explains nothing of a faulty part is not run on the whole."""
+    if not (sample := faulty_sample(scene.basis, scene.found)):
+        yield from suspects_of(scene, ALL_KINDS)
+        return
+    part = Scene(sample.basis, sample.of(scene.found), scene.assumed)
+    evidence = _Evidence(part.found)
+    weighed = {
+        kind: [(x.story, evidence.weigh(x) + x.freedom) for x in suspects_of(part, [kind])]
+        for kind in ALL_KINDS
+        if kind is not look_alikes  # another axis or mask may draw on more than the part
+    }
+    best = max((bits for own in weighed.values() for _, bits in own), default=0)
+    least = max(_LEAST_SHARE * best, _LEAST_BITS)
+    for kind in ALL_KINDS:
+        kept = {story for story, bits in weighed.get(kind, ()) if bits >= least}
+        if kept or kind not in weighed:
+            yield from suspects_of(scene, [kind], {x for x, _ in weighed.get(kind, ())} - kept)
 
 
 def find_hidden_cause(basis: Basis, fused: Comparison, usual: Budget) -> Finding | None:
@@ -58,7 +80,7 @@ def find_hidden_cause(basis: Basis, fused: Comparison, usual: Budget) -> Finding
     with np.errstate(all="ignore"):
         scene = Scene(basis, fused, basis.assumed.fused)
         suspects = chain(
-            exact_suspects(scene),
+            suspects_of(scene, EXACT_KINDS),
             plain_scales(scene),
             _narrower_than_steps(scene, usual.groups),
         )

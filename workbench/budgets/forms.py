@@ -163,6 +163,8 @@ def _value_of(step: Step, operands: Sequence[Array], inputs: Sequence[Array]) ->
         found = round_to_integers(values, zeros, step.format, attrs["rounding"], attrs["wraps"])
         return found[0].reshape(step.shape)
     if is_op(step) and (function := (call := Call.of(step)).op.unrounded or call.op.screen):
+        if isinstance(function, np.ufunc):
+            return function(*operands)
         shape = common_shape(*(each.shape for each in operands))
         flat = (np.broadcast_to(each, shape).ravel() for each in operands)
         return function(*flat, *call.parameters).reshape(shape)

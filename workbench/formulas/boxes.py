@@ -47,6 +47,16 @@ class Box:
                     self._parts[key] = self._rebuilt(step, along, [self._parts[x] for x in keys])
         return self._parts[wanted]
 
+    def of_inputs(self, root: Step, inputs: Sequence[Array]) -> list[Array]:
+        """Each cut as this part of a graph reads it. One that it reads in two ways stays whole."""
+        self.of(root)
+        ways: list[set[_Along]] = [set() for _ in inputs]
+        for step, along in self._parts:
+            if step.name == "input":
+                ways[step.attrs["position"]].add(along)
+        pairs = zip(inputs, ways, strict=True)
+        return [self._of_array(x, *own) if len(own) == 1 else x for x, own in pairs]
+
     def _taken(self, step: Step, along: _Along) -> Step:
         for n, axis in enumerate(along):
             if isinstance(cut := self._cuts.get(-1 if axis is None else axis), slice):
