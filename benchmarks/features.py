@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import subprocess
 import sys
 import tempfile
 from contextlib import chdir, suppress
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from peers import Scorecard, best_time, random_bits
+from peers import Scorecard, best_time, command_times, random_bits
 
 import workbench as wb
 from workbench.formats import FORMATS, FloatFormat
@@ -99,7 +98,10 @@ def python_calls(card, backend):
 
 def commands(card, backend):
     Path("capture.csv").write_text("x,result\n576,23.999998\n", encoding="utf-8")
-    print("Seconds for a new process, whose compiled loops are on disk")
+    a, b = np.random.default_rng(0).standard_normal((2, 512, 512), np.float32)
+    for name, values in {"a": a, "b": b, "right": a @ b, "wrong": a[:, 1:] @ b[1:]}.items():
+        np.save(name, values)
+    print("Seconds for a new process: the first after an install, and later ones")
     for line in (
         "backends",
         "wgsl tan",
@@ -109,10 +111,12 @@ def commands(card, backend):
         "compare tan.csv tan.csv",
         f"check {FIXTURES} --backend {backend}",
         f"tune {FIXTURES} --backend {backend}",
+        "explain matmul a.npy b.npy --result right.npy",
+        "explain matmul a.npy b.npy --result wrong.npy",
+        "probe --out probe.html",
     ):
-        words = [sys.executable, "-m", "workbench", *line.split()]
-        seconds = best_time(partial(subprocess.run, words, capture_output=True), 2)
-        print(f"{line.split()[0]:20}{seconds:8.2f}")
+        cold, warm = command_times(*line.split())
+        print(f"{line.replace(str(FIXTURES), 'fixtures'):50}{cold:8.1f}{warm:8.2f}", flush=True)
 
 
 def main():

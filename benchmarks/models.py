@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import real_models
-from peers import Scorecard, best_times
+from peers import Scorecard, best_times, command_times
 from scipy.special import erf
 
 import workbench as wb
@@ -255,6 +255,15 @@ def timings(card, find):
         f"{base:.3f} s (target 30)",
         ours <= 30 * base,
     )
+    print("Seconds for a new process, the first and later ones, at 48 and at 480 tokens")
+    with tempfile.TemporaryDirectory() as folder:
+        fed, mixed = f"{folder}/inputs.npz", f"{folder}/mixed.onnx"
+        for command, *options in ("diagnose",), ("mix", "--tolerance", "1e-3", "--out", mixed):
+            seconds = []
+            for tokens in 48, 480:
+                np.savez(fed, **real_models.inputs("minilm", tokens)[0])
+                seconds += command_times(command, str(path), "--inputs", fed, *options)
+            print(f"{command:10}" + "".join(f"{each:8.1f}" for each in seconds), flush=True)
 
 
 PARTS = {each.__name__: each for each in (diagnoses, memory, t5, shares, peers, timings)}

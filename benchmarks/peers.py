@@ -1,8 +1,11 @@
 """What the benchmarks share: timing, inputs and a scorecard."""
 
 import math
+import os
 import platform
+import subprocess
 import sys
+import tempfile
 from timeit import timeit
 
 import gmpy2
@@ -22,6 +25,22 @@ def best_times(*works, repeats=8):
         [timeit(work, "import gc; gc.enable()", number=1) for work in works] for _ in range(repeats)
     ]
     return np.min(turns, axis=0)
+
+
+def command_times(*words):
+    """Seconds for a command of the workbench: with no loop compiled yet, and then with all."""
+    with tempfile.TemporaryDirectory() as cache:
+        line, env = (
+            [sys.executable, "-m", "workbench", *words],
+            os.environ | {"NUMBA_CACHE_DIR": cache},
+        )
+
+        def run():
+            ran = subprocess.run(line, env=env, capture_output=True, check=False)
+            assert ran.returncode < 2, ran.stderr  # 1 is a check that fails
+            assert b"Traceback" not in ran.stderr, ran.stderr
+
+        return best_time(run, 1), best_time(run, 2)
 
 
 def random_bits(dtype, count, seed=0):

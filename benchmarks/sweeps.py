@@ -1,11 +1,9 @@
 """Exhaustive sweeps in one thread, beside plain NumPy and beside a loop over MPFR."""
 
 import argparse
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 from gil import share_holding_the_gil
-from peers import Scorecard, best_time, best_times, mpfr_loop, random_bits
+from peers import Scorecard, best_time, best_times, command_times, mpfr_loop, random_bits
 
 import workbench as wb
 from workbench.ops import OPS
@@ -176,21 +174,18 @@ def of_formulas(card, ops, stride):
 
 
 def starting(card, *_):
-    def seconds(*words, **settings):
-        command, env = [sys.executable, *words], os.environ | settings
-        return partial(subprocess.run, command, env=env, check=True, capture_output=True)
+    def python(*words):
+        return partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True)
 
     ours, bare = best_times(
-        seconds("-m", "workbench", "measure", "tan", "1.5"), seconds("-c", "import pandas, numba")
+        python("-m", "workbench", "measure", "tan", "1.5"), python("-c", "import pandas, numba")
     )
     card.expect(
         f"workbench measure: {ours:.2f} s, {ours / bare:.2f} times importing pandas and Numba "
         "(target 1.5)",
         ours <= 1.5 * bare,
     )
-    with tempfile.TemporaryDirectory() as cache:
-        words = "-m", "workbench", "sweep", "exp", "--over", "1", "8", "--samples", "all"
-        cold, warm = (best_time(seconds(*words, NUMBA_CACHE_DIR=cache), 1) for _ in range(2))
+    cold, warm = command_times("sweep", "exp", "--over", "1", "8", "--samples", "all")
     card.expect(
         f"the first sweep: {cold:.1f} s, {cold / warm:.1f} times a warm one (target 3)",
         cold <= 3 * warm,

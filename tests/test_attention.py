@@ -91,7 +91,9 @@ MASKS = {
 }
 
 
-@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+@pytest.mark.parametrize(
+    "mask", [*MASKS.values(), np.float16(-65504) * ~ATTENDS], ids=[*MASKS, "least float"]
+)
 @pytest.mark.parametrize("attrs", SETTINGS, ids=str)
 def test_masks(mask, attrs):
     inputs = normal("float16", *GROUPED)
@@ -228,6 +230,19 @@ def test_a_definition_hands_on_a_boolean_mask_as_one(dtype):
     masked = wb.measure("block", x, np.tri(5, dtype=bool), dtype=dtype)
     causal = wb.measure("causal", x, dtype=dtype)
     assert masked[["reference", "result"]].equals(causal[["reference", "result"]])
+
+
+def test_fully_masked_rows_need_no_second_rung(monkeypatch):
+    q, k, v = normal("float32", (3, 8), (7, 8), (7, 5))
+    v[0], v[:, 1], v[3, 2] = 1, -abs(v[:, 1]), INF
+    found = wb.reference("attention", q, k, v, np.zeros((3, 7), bool))
+    oracle.assert_identical(found[0], np.float32([0, -0.0, np.nan, 0, 0]))
+
+    v, due = v[:, [0, 3, 4]], wb.reference("attention", q, k, v[:, [0, 3, 4]])
+    monkeypatch.setattr("workbench.references.ladder._rungs", lambda _: ())
+    assert not wb.reference("attention", q, k, v, np.zeros((3, 7), bool)).any()
+    least = np.full((3, 7), np.finfo("float32").min)
+    oracle.assert_identical(wb.reference("attention", q, k, v, least), due)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -7,6 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from test_budgets import F16, F32, normal, serial
 
 import workbench as wb
+from workbench.budgets import parts
+from workbench.budgets.samples import faulty_sample
 from workbench.cli import main
 from workbench.testing import assert_close, assert_ulp
 
@@ -52,6 +54,51 @@ def test_a_planted_bug_is_named(cause, op, inputs, result):
     found = wb.explain(op, *inputs, result=result)
     assert (found.verdict, found.cause) == ("fault", cause)
     assert ("None of the usual causes" in str(found)) == (cause is None)
+
+
+TALL, ROWS, HEADS = normal(4096, 100), normal(2048, 64), normal(3, 16, 128, 32)
+LARGE_BUGS = {
+    "narrow_inputs": ("matmul", [TALL, B], lambda: tf32(TALL) @ tf32(B)),
+    "lost_term": ("matmul", [TALL, B], lambda: np.delete(TALL, 37, 1) @ np.delete(B, 37, 0)),
+    "narrow_steps": ("exp", [ROWS], lambda: np.exp(ROWS).astype(F16).astype(F32)),
+    "wrong_epsilon": ("rms_norm", [ROWS / 50], lambda: rms(ROWS / 50, epsilon=3e-6)),
+    "look_alike": ("softmax", [ROWS], lambda: wb.reference("softmax", ROWS, axis=0)),
+    "wrong_scale": ("attention", HEADS, lambda: wb.reference("attention", *HEADS, scale=0.2)),
+    None: ("matmul", [TALL, B], lambda: TALL @ B + normal(4096, 20) / 100),
+}
+
+
+@pytest.mark.parametrize("cause", LARGE_BUGS)
+def test_trying_suspects_on_a_part_first_changes_no_word(cause, monkeypatch):
+    op, inputs, kernel = LARGE_BUGS[cause]
+    found = wb.explain(op, *inputs, result=(result := kernel()))
+    judge = found.trial.judge
+    assert faulty_sample(judge, judge.judge(found.trial.result).comparison).rows.size <= 2**14
+    assert found.cause == cause
+    monkeypatch.setattr("workbench.budgets.causes.faulty_sample", lambda *_: None)
+    assert str(wb.explain(op, *inputs, result=result)) == str(found)
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "attrs", "is_cut"),
+    [
+        ("attention", [(6, 40, 8)] * 3, {"causal": True}, True),
+        ("layer_norm", [(96, 128), (128,), (128,)], {}, True),
+        ("gelu", [(9000,)], {}, True),
+        ("conv", [(4, 3, 12, 12), (5, 3, 3, 3)], {}, True),
+        ("matmul", [(200, 40), (40, 60)], {}, False),
+        ("softmax", [(96, 128)], {"axis": 0}, False),
+    ],
+)
+@pytest.mark.parametrize("dtype", [F16, F32])
+def test_a_budget_found_in_parts_is_the_whole_s(op, shapes, attrs, is_cut, dtype, monkeypatch):
+    inputs = [normal(*each).astype(dtype) for each in shapes]
+    whole = wb.explain(op, *inputs, backend="numpy", **attrs).trial.judge.budget()
+    monkeypatch.setattr(parts, "LARGEST_STEP", 2**11)
+    judge = wb.explain(op, *inputs, backend="numpy", **attrs).trial.judge
+    assert (len(parts._parts(judge.form, judge.assumed)) > 1) == is_cut
+    np.testing.assert_allclose((found := judge.budget()).inner, whole.inner, rtol=0.1)
+    assert (found.groups, found.pooled) == pytest.approx((whole.groups, whole.pooled), rel=0.25)
 
 
 def test_causes_that_the_inputs_cannot_tell_apart_are_listed_and_not_named():

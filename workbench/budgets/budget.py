@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.budgets.assumptions import Assumptions, as_float, roundoff, ulps
 from workbench.budgets.forms import Form
-from workbench.budgets.propagation import propagate
+from workbench.budgets.parts import propagate_in_parts
 from workbench.formats import Array, FloatFormat, Format, as_plain
 from workbench.kernels.input_precision import cut_down
 from workbench.ops import Method
@@ -59,11 +59,8 @@ class Budget:
 
     @classmethod
     def of(cls, form: Form, assumed: Assumptions) -> Self:
-        found = propagate(form, assumed, deviations(form.root.size))
-        values, spread, drift = (
-            np.broadcast_to(x, form.root.shape).reshape(-1)
-            for x in (found.value, found.spread, found.drift)
-        )
+        found = propagate_in_parts(form, assumed, deviations(form.root.size))
+        values, spread, drift = found.value, found.spread, found.drift
         if assumed.input_precision:
             read = cut_down(form.inputs, Method(input_precision=assumed.input_precision))
             with np.errstate(invalid="ignore"):
