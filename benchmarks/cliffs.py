@@ -94,7 +94,7 @@ def main():
     for dtype in dtypes:
         for name, job in JOBS.items():
             usual = best_time(job(normal, dtype, 1), 3)
-            growth = best_time(job(normal, dtype, 10), 1) / usual
+            growth = best_time(job(normal, dtype, 10), 3) / usual
             awkward = {kind: job(draw, dtype, 1) for kind, draw in KINDS.items()}
             if job is attention:
                 awkward |= {kind: job(normal, dtype, 1, [mask]) for kind, mask in masks(dtype)}

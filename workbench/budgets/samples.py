@@ -47,7 +47,10 @@ def faulty_sample(basis: Basis, found: Comparison) -> Sample | None:
             ):
                 sample = part
                 break
-    return sample if LEAST_SAVING * sample.rows.size <= count else None
+    # Equal outputs are one piece of evidence.
+    distinct = np.unique(found.target.exact[sample.rows[found.is_over[sample.rows]]])
+    is_useful = len(distinct) >= FEWEST_FAULTY and LEAST_SAVING * sample.rows.size <= count
+    return sample if is_useful else None
 
 
 def _cut(sample: Sample, axis: int, cut: slice) -> Sample | None:
