@@ -80,7 +80,7 @@ def test_trying_suspects_on_a_part_first_changes_no_word(cause, monkeypatch):
 
 
 def test_a_part_whose_outputs_are_all_equal_clears_no_suspect():
-    x = np.repeat(normal(8, 1) / 100, 2**14, axis=1).astype(F16)
+    x = np.repeat(np.random.default_rng(4).uniform(0.1, 1, (8, 1)) / 50, 2**14, 1).astype(F16)
     result = rms(x.astype(F32), 2**14, epsilon=1e-6).astype(F16)
     assert wb.explain("rms_norm", x, result=result).cause == "wrong_epsilon"
 
