@@ -36,6 +36,20 @@ def test_each_kind_of_step_can_be_cut(text):
     np.testing.assert_allclose(values_of(box, inputs).flat[places], whole.flat[outputs], rtol=1e-14)
 
 
+@pytest.mark.parametrize(
+    "key", ["..., :2", "..., 1, :", ":, 1:", ":, None, ..., 0", "..., None, ::2", "1:", ":, :, :"]
+)
+def test_a_slice_is_cut_on_the_axes_that_it_leaves_alone(key):
+    x = np.arange(120.0).reshape(4, 5, 6)
+    root = call_of(lambda xp, x: eval(f"(x * 2)[{key}]") + 1, x).graph
+    whole = values_of(root, [x])
+    for axis in range(root.ndim):
+        part = Box(root.shape, {axis: slice(-2, None)}).of(root)
+        assert_identical(values_of(part, [x]), whole[*[slice(None)] * axis, -2:])
+        if not axis and key != "1:":
+            assert all(each.size <= 60 for each in in_order(part) if each.name == "mul")
+
+
 def graph_of(op, *shapes, **attrs):
     return bind(op, [np.zeros(each, np.float32) for each in shapes], attrs=attrs)[0].graph
 
@@ -59,6 +73,7 @@ def test_a_row_is_not_cut_where_each_part_would_sum_all_of_it():
         ("attention", [(2, 24, 2)] * 3 + [(24, 24)], {"softcap": 3}),
         ("layer_normalization", [(9, 40), (40,), (40,)], {}),
         ("cumulative_sum", [(40, 9)], {"axis": 1}),
+        ("rotary_embedding", [(9, 2, 3, 8), (3, 4), (3, 4)], {}),
         ("matmul", [(5, 1, 6, 7), (3, 7, 4)], {}),
     ],
 )

@@ -5,6 +5,8 @@ Unlike a restriction to single outputs, it needs no array of places, and a produ
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
@@ -106,6 +108,10 @@ def _passed_down(step: Step, along: _Along) -> list[_Along] | None:
             return [tuple(along[n] for n in np.argsort(np.mod(attrs["axes"], len(along))))]
         case "gather" if (axis := attrs["axis"]) is not None:
             return [(*along[:axis], None, *along[axis + attrs["indices"].ndim :])]
+        case "slice":
+            kept = _kept(attrs["key"], ndim := len(shapes[0]))
+            if all(axis is None for axis in along[kept:]):
+                return [along[:kept] + (None,) * (ndim - kept)]
         case "reshape":
             cut = {x: axis for x, axis in zip(_places(step.shape), along, strict=True) if x[1] > 1}
             passed = tuple(map(cut.get, _places(shapes[0])))
@@ -113,6 +119,14 @@ def _passed_down(step: Step, along: _Along) -> list[_Along] | None:
     if step.name == "broadcast" or (step.is_elementwise and shapes):
         return [_aligned(along, shape) for shape in shapes]
     return None
+
+
+def _kept(key: tuple[Any, ...], ndim: int) -> int:
+    """How many leading axes a slice leaves alone."""
+    whole = len(list(takewhile(lambda each: each == slice(None), key)))
+    if key[whole : whole + 1] == (...,):
+        return ndim - sum(each is not None for each in key[whole + 1 :])
+    return whole
 
 
 def _places(shape: Shape) -> list[tuple[int, int]]:
