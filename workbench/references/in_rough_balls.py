@@ -27,6 +27,11 @@ _LOOPS: dict[str, Callable[..., Array]] = {
 }
 
 
+def _plainest(balls: Array) -> Array:
+    """Floats, if that is all they are, as after scaling by powers of two."""
+    return balls if balls.imag[:16].any() or balls.imag.any() else balls.real.copy()
+
+
 class InRoughBalls(Arithmetic):
     def __init__(self, *, splits_products: bool = False) -> None:
         self._splits_products = splits_products
@@ -53,11 +58,11 @@ class InRoughBalls(Arithmetic):
         op, are_exact = call.op, all(map(is_exact, operands))
         is_plain = op.unrounded or (op.name == "mul" and all(x.itemsize == 4 for x in operands))
         if op.name in _LOOPS and op.scope is None and not (are_exact and is_plain):
-            return _LOOPS[op.name](*map(parts, operands)).view(ROUGH)
+            return _plainest(_LOOPS[op.name](*map(parts, operands)).view(ROUGH))
         found = self._finer.apply(
             call, [each if is_exact(each) else as_balls(each).packed for each in operands]
         )
-        return found if is_exact(found) else of_balls(Ball.of(found))
+        return found if is_exact(found) else _plainest(of_balls(Ball.of(found)))
 
     def reduce(self, combine: str, rows: Array) -> Array:
         if combine == "mul" or not rows.size:
