@@ -1,12 +1,18 @@
 """Attention and rotary embeddings against MPFR, written as loops over single elements."""
 
+from itertools import product
+
 import gmpy2 as g
+import ml_dtypes
 import numpy as np
 import oracle
 import pytest
 from gmpy2 import mpfr
 
 import workbench as wb
+from workbench.ops import bind
+from workbench.references.identities import pivoted
+from workbench.references.ladder import find_truth
 
 DTYPES = ["float16", "bfloat16", "float32", "float64"]
 INF = np.inf
@@ -255,3 +261,28 @@ def test_equal_values_average_to_themselves_without_mpmath(dtype, monkeypatch):
     oracle.assert_identical(found[:, :5, :3], v[:, :5, :3].astype(found.dtype))
     assert not found[:, 5].any()
     assert table.condition.max() > 2  # of the last column, which does cancel
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("gap", [20, 100, 3000])
+def test_a_key_with_nearly_all_the_weight_needs_no_mpmath(dtype, gap, monkeypatch):
+    """The next key's value says on which side of 1 the output lies, and so what its ULP is."""
+    q, k = np.ones((1, 1, 1), dtype), np.array([[[-gap], [0], [-2 * gap]]], dtype)
+    v = np.array([[[3, -3, 3, 0.5], [1, 1, -1, -1], [-9, 9, 5, -7]]], dtype)
+    monkeypatch.setattr("workbench.references.ladder.PRECISIONS", ())
+    truth = find_truth(*bind("attention", [q, k, v], attrs={"scale": 1}))
+    assert_rounds(truth.reference.astype(dtype), attended(q, k, v, scale=1).ravel())
+    assert (truth.ulp / ml_dtypes.finfo(dtype).eps).tolist() == [1, 0.5, 0.5, 0.5]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_counting_from_the_heaviest_value_changes_no_special_case(dtype, monkeypatch):
+    wb.register_op("average", definition=lambda xp, w, v: w @ v / xp.sum(w, -1, keepdims=True))
+    weights = [0, -0.0, 2.0**-24, -(2.0**-24), 1, -1, 1024, INF, np.nan]
+    values = [0, -0.0, 1, -1, 3, 2.0**-14, INF, np.nan]
+    w, v = (np.array(list(product(each, repeat=2)), dtype) for each in (weights, values))
+    call, inputs = bind("average", [w, v.T])
+    assert pivoted(call.graph) is not call.graph
+    due = find_truth(call, inputs, short_cuts=False)
+    monkeypatch.setattr("workbench.references.ladder.uncancelled", pivoted)
+    oracle.assert_identical(find_truth(call, inputs).reference, due.reference)

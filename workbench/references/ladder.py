@@ -7,7 +7,7 @@ rationals and mpmath at rising precision. What is still too wide at the top is r
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from workbench.ops.integer_rounding import TO_INTEGER, round_to_integers
 from workbench.ops.record import MARGIN
 from workbench.ops.special import ruled
 from workbench.references.arithmetic import TILE, Arithmetic
-from workbench.references.identities import uncancelled
+from workbench.references.identities import pivoted, uncancelled
 from workbench.references.in_balls import InBalls
 from workbench.references.in_integers import in_integers
 from workbench.references.in_rough_balls import InRoughBalls
@@ -83,11 +83,11 @@ def find_truth(
             assert isinstance(target, IntegerFormat)
             return Truth.of_integers(values if outputs is None else values[outputs], 0.0, target)
 
-        ladder = _Ladder.of(op.name, root, operands, target, count, op.is_elementwise)
+        ladder = _Ladder.of(op.name, root, operands, target, count, op.is_elementwise, short_cuts)
         has_screen = op.screen and isinstance(target, FloatFormat) and target.bits < 64
         if short_cuts and has_screen and not (ladder.starts_roughly or any(map(is_long, operands))):
             return ladder.finish(*_screen(call, operands, screened)).confined(target)
-        return ladder.climb(outputs, short_cuts, first_pass).confined(target)
+        return ladder.climb(outputs, first_pass).confined(target)
 
 
 def truth_of_steps(steps: Sequence[Step], inputs: Sequence[Array], target: FloatFormat) -> Truth:
@@ -197,6 +197,7 @@ class _Ladder:
     rounding: Rounding
     count: int
     is_elementwise: bool  # the inputs are flat, and the graph has no shapes
+    short_cuts: bool
     starts_roughly: bool
     splits_products: bool
 
@@ -209,6 +210,7 @@ class _Ladder:
         target: Format,
         count: int,
         is_elementwise: bool,
+        short_cuts: bool,
     ) -> "_Ladder":
         """A last step that rounds to the output's format is the output's own rounding."""
         if root.op is TO_INTEGER and root.format == target:
@@ -227,35 +229,38 @@ class _Ladder:
                 rounding = partial(_truncating, target)
         # Sums of floats are often ties, which a float64 ball can show and a screen cannot.
         is_sum = root.op is not None and root.op.name in ("add", "sub")
-        starts_roughly = (is_sum or not is_elementwise) and target.bits < 64
+        roughly = short_cuts and (is_sum or not is_elementwise) and target.bits < 64
         # After two plain products most rows have a float32 output in doubt, and are done again.
         splits = target.bits == 32 and sum(x.name == "contract" for x in in_order(root)) > 1
-        return cls(name, root, inputs, rounding, count, is_elementwise, starts_roughly, splits)
+        return cls(name, root, inputs, rounding, count, is_elementwise, short_cuts, roughly, splits)
 
-    def _rungs(self, short_cuts: bool = True) -> Iterator[Arithmetic]:
-        if short_cuts and self.starts_roughly:
+    @cached_property
+    def _closer(self) -> Step:
+        """The same values in a form that costs more and shows more, for outputs in doubt."""
+        return pivoted(self.root) if self.short_cuts else self.root
+
+    def _rungs(self) -> Iterator[Arithmetic]:
+        if self.starts_roughly:
             yield InRoughBalls(splits_products=self.splits_products)
-        yield from _rungs(self.root) if short_cuts else _last_rungs(self.root)
+        yield from _rungs(self.root) if self.short_cuts else _last_rungs(self.root)
 
-    def climb(self, outputs: Array | None, short_cuts: bool, first_pass: FirstPass | None) -> Truth:
+    def climb(self, outputs: Array | None, first_pass: FirstPass | None) -> Truth:
         if not self.is_elementwise:
             if outputs is None:
-                return self._by_tiles(short_cuts, first_pass)
+                return self._by_tiles(first_pass)
             # On the first rung, all the outputs cost less than many scattered ones.
-            if short_cuts and self.starts_roughly and len(outputs) >= _FEWEST_DOUBTS:
+            if self.starts_roughly and len(outputs) >= _FEWEST_DOUBTS:
                 is_wanted = np.bincount(outputs, minlength=self.count) > 0
-                return self._by_tiles(short_cuts, None, is_wanted).at(outputs)
-        rungs = self._rungs(short_cuts)
+                return self._by_tiles(None, is_wanted).at(outputs)
+        rungs = self._rungs()
         outputs = np.arange(self.count) if outputs is None else outputs
         truth, doubtful = self._on(next(rungs), outputs)
         return self._settle(truth, rows := np.flatnonzero(doubtful), outputs[rows], rungs)
 
-    def _by_tiles(
-        self, short_cuts: bool, first_pass: FirstPass | None, is_wanted: Array | None = None
-    ) -> Truth:
+    def _by_tiles(self, first_pass: FirstPass | None, is_wanted: Array | None = None) -> Truth:
         truth, inputs, start, rows = None, self.inputs, 0, np.empty(0, np.intp)
         for box in tiled(self.root, _LARGEST_STEP):
-            rung, root = next(rungs := self._rungs(short_cuts)), box.of(self.root)
+            rung, root = next(rungs := self._rungs()), box.of(self.root)
             inputs = list(map(rung.loaded, inputs))  # which changes them only the first time
             values = (
                 first_pass(rung, box, root, inputs) if first_pass else rung.evaluate(root, inputs)
@@ -297,7 +302,7 @@ class _Ladder:
             distinct, copies = _distinct(inputs)
             truth, doubtful = self._on_rows(rung, [x[distinct] for x in inputs], outputs[distinct])
             return truth.at(copies), doubtful[copies]
-        root, places = around(self.root, outputs)
+        root, places = around(self._closer, outputs)
         root = root if len(places) == root.size else restricted(root, places)
         return self.rounding(rung, _flat(rung.evaluate(root, self.inputs), root.shape), outputs)
 

@@ -137,7 +137,8 @@ class _Attention:
         return self.divisor(self.xp.sum(weights, -1, keepdims=True), peak)
 
     def averaged(self, weights: Step, peak: Step) -> tuple[Step, Step]:
-        return weights @ self.v / self.total(weights, peak), peak
+        sums, total = weights @ self.v, self.xp.sum(weights, -1, keepdims=True)
+        return self.xp.where(peak == -INF, sums, sums / total), peak
 
 
 def attention(xp: Namespace, *inputs: Step, **attrs: Any) -> Step:
