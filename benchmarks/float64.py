@@ -35,7 +35,8 @@ def long_double(function):
     ramp, (x, result, binade) = first + step * np.arange(CHUNK), np.empty((3, CHUNK))
     exact, random = np.empty(CHUNK, np.longdouble), np.random.default_rng(0)
     for start in range(0, SAMPLES, CHUNK):
-        np.add(ramp, random.integers(start * step, (start + 1) * step, CHUNK), out=x.view(np.int64))
+        offsets = random.integers(step << 16, size=CHUNK) >> 16  # faster than a bound near 2^32
+        np.add(ramp, offsets + start * step, out=x.view(np.int64))
         function(x, out=result)
         exact[:] = x
         x[:] = np.subtract(result, function(exact, out=exact), out=exact)

@@ -328,10 +328,11 @@ def test_a_sweep_cuts_down_the_inputs_that_the_kernel_reads():
     assert run.summary.max_ulp[0] == 2**13 - 1
 
 
+@pytest.mark.parametrize("over", [(-70, 1e6), (999_900, 1e6)])
 @pytest.mark.parametrize(("dtype", "count"), [("float32", 1000), ("float64", 1000), ("int32", 64)])
-def test_each_stretch_gives_one_sample(dtype, count):
+def test_each_stretch_gives_one_sample(dtype, count, over):
     call = make_call(find_op("abs"), dtype, None, {})
-    (span,) = spans = binned(read_spans((-70, 1e6), call.formats))
+    (span,) = spans = binned(read_spans(over, call.formats))
     plan = Sampled(spans, 300, count, 0, call.op)
     ranks = [each for n in range(0, count, 300) for each in plan.draw(n, min(n + 300, count))[0]]
     for n, rank in enumerate(ranks):

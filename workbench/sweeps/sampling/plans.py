@@ -162,8 +162,12 @@ class Sampled:
         first, rest = divmod(start * self._total, self.count)
         edges = np.uint64(first), np.uint64(width), rest, spare, self.count
         # One bound is drawn four times as fast, and leaves out only one rank of a huge stretch.
-        if not spare or (width > 2**24 and self.spans[0].format == FLOAT64):
-            flat = random.integers(width, size=stop - start, dtype=np.uint64)
+        is_huge = width > 2**24 and self.spans[0].format == FLOAT64
+        if not spare or is_huge:
+            # Just under a bound of 2^32, NumPy rejects up to half of its draws.
+            lift = 16 if is_huge and width < 2**32 else 0
+            flat = random.integers(width << lift, size=stop - start, dtype=np.uint64)
+            flat >>= lift
         else:
             ends = _plus_edges(np.zeros(stop - start + 1, np.uint64), *edges)
             flat = random.integers(np.diff(ends), dtype=np.uint64)
