@@ -17,7 +17,16 @@ def normal(shape, dtype, scale=1.0):
     return (scale * RANDOM.standard_normal(shape)).astype(dtype)
 
 
+def with_one(value, shape, dtype):
+    """In each of two halves, which may be two inputs."""
+    values = normal(shape, dtype)
+    values.flat[[7, values.size // 2 + 7]] = value
+    return values
+
+
 KINDS = {
+    "a NaN": partial(with_one, np.nan),
+    "an infinity": partial(with_one, np.inf),
     "equal": lambda shape, dtype: np.full(shape, 0.3, dtype),
     "zeros": np.zeros,
     "integers": lambda shape, dtype: RANDOM.integers(-3, 4, shape).astype(dtype),

@@ -286,3 +286,15 @@ def test_counting_from_the_heaviest_value_changes_no_special_case(dtype, monkeyp
     due = find_truth(call, inputs, short_cuts=False)
     monkeypatch.setattr("workbench.references.ladder.uncancelled", pivoted)
     oracle.assert_identical(find_truth(call, inputs).reference, due.reference)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("special", [INF, -INF, np.nan])
+def test_one_special_key_leaves_no_product_to_sum_term_by_term(dtype, special, monkeypatch):
+    q, k, v = normal(dtype, *[(1, 12, 4)] * 3)
+    due = attended(q, np.delete(k, 5, 1), np.delete(v, 5, 1))
+    k[0, 5, 2], is_hidden = special, q[0, :, 2] * special == -INF
+    monkeypatch.setattr("workbench.references.arithmetic.Arithmetic.term_by_term", None)
+    found = wb.reference("attention", q, k, v)
+    assert_rounds(found[:, is_hidden], due[:, is_hidden])
+    assert np.isnan(found[:, ~is_hidden]).all()

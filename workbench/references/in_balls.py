@@ -89,14 +89,24 @@ class InBalls(Arithmetic):
         return totals
 
     def contract(self, step: Step, a: Array, b: Array) -> Array:
-        if not (is_exact(a) and is_exact(b)):
-            return super().contract(step, a, b)
         outputs = step.attrs["outputs"] if "outputs" in step.attrs else np.arange(step.size)
+        return self.products_at(a, b, outputs)
+
+    def products_at(self, a: Array, b: Array, outputs: Array) -> Array:
         a_rows, b_rows = rows_of(outputs, a.shape, b.shape)
-        sums = products.exactly(a, b, outputs, a_rows, b_rows)
-        if len(lost := np.flatnonzero(sums.is_unknown)):
-            sums.packed[lost] = self.term_by_term(a, b, a_rows[lost], b_rows[lost])
+        if is_exact(a) and is_exact(b):
+            sums = products.exactly(a, b, outputs, a_rows, b_rows)
+            is_left = sums.is_unknown
+        else:
+            sums = Ball.of(np.full(len(outputs), np.nan))
+            is_left = ~(self._has_nan(a)[a_rows] | self._has_nan(b)[b_rows])
+        if len(left := np.flatnonzero(is_left)):
+            sums.packed[left] = self.term_by_term(a, b, a_rows[left], b_rows[left])
         return sums.packed
+
+    def _has_nan(self, rows: Array) -> Array:
+        low, _, is_float = self.ends(rows.ravel())
+        return np.asarray((is_float & np.isnan(low)).reshape(rows.shape).any(-1)).ravel()
 
 
 def _extremes(rows: Array, sign: int) -> Array:

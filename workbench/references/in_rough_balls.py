@@ -90,6 +90,10 @@ class InRoughBalls(Arithmetic):
         if is_sparse:
             return super().contract(step, a, b)
         values, magnitudes = products.roughly(a, b, splits=self._splits_products)
+        if is_exact(a) and is_exact(b) and not (np.isfinite(a).all() and np.isfinite(b).all()):
+            # One infinite key of attention would otherwise leave every output in doubt.
+            lost = np.flatnonzero(np.isnan(values.imag))
+            values.flat[lost] = of_balls(Ball.of(self._finer.products_at(a, b, lost)))
         if outputs is not None:
             return values.ravel()[outputs]
         if magnitudes is not None:
