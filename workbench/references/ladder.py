@@ -7,7 +7,7 @@ rationals and mpmath at rising precision. What is still too wide at the top is r
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -234,11 +234,6 @@ class _Ladder:
         splits = target.bits == 32 and sum(x.name == "contract" for x in in_order(root)) > 1
         return cls(name, root, inputs, rounding, count, is_elementwise, short_cuts, roughly, splits)
 
-    @cached_property
-    def _closer(self) -> Step:
-        """The same values in a form that costs more and shows more, for outputs in doubt."""
-        return pivoted(self.root) if self.short_cuts else self.root
-
     def _rungs(self) -> Iterator[Arithmetic]:
         if self.starts_roughly:
             yield InRoughBalls(splits_products=self.splits_products)
@@ -254,7 +249,7 @@ class _Ladder:
                 return self._by_tiles(None, is_wanted).at(outputs)
         rungs = self._rungs()
         outputs = np.arange(self.count) if outputs is None else outputs
-        truth, doubtful = self._on(next(rungs), outputs)
+        truth, doubtful = self._on(next(rungs), self.root, outputs)
         return self._settle(truth, rows := np.flatnonzero(doubtful), outputs[rows], rungs)
 
     def _by_tiles(self, first_pass: FirstPass | None, is_wanted: Array | None = None) -> Truth:
@@ -288,12 +283,19 @@ class _Ladder:
         while len(rows):
             if (rung := next(rungs, None)) is None:
                 raise self._refusal(int(outputs[0]))
-            part, doubtful = self._on(rung, outputs)
+            part, doubtful = self._on(rung, self._form_for(truth.exact[rows]), outputs)
             truth.put(rows if len(rows) < len(truth.exact) else slice(None), part)
             rows, outputs = rows[doubtful], outputs[doubtful]
         return truth
 
-    def _on(self, rung: Arithmetic, outputs: Array) -> tuple[Truth, Array]:
+    def _form_for(self, guesses: Array) -> Step:
+        """A pivot costs more, and helps only outputs that may lie beside a power of two."""
+        if self.is_elementwise or not self.short_cuts:
+            return self.root
+        is_clear = abs(abs(np.frexp(guesses)[0]) - 0.75) < 0.25 - 2.0**-20
+        return self.root if is_clear.all() else pivoted(self.root)
+
+    def _on(self, rung: Arithmetic, root: Step, outputs: Array) -> tuple[Truth, Array]:
         is_whole = len(outputs) == self.count
         if self.is_elementwise:
             inputs = self.inputs if is_whole else [each[outputs] for each in self.inputs]
@@ -302,7 +304,7 @@ class _Ladder:
             distinct, copies = _distinct(inputs)
             truth, doubtful = self._on_rows(rung, [x[distinct] for x in inputs], outputs[distinct])
             return truth.at(copies), doubtful[copies]
-        root, places = around(self._closer, outputs)
+        root, places = around(root, outputs)
         root = root if len(places) == root.size else restricted(root, places)
         return self.rounding(rung, _flat(rung.evaluate(root, self.inputs), root.shape), outputs)
 
